@@ -1,0 +1,7 @@
+"""Reads ledgers. Nothing here imports torch."""
+
+from .audits.audit import audit
+from .audits.query import sql
+from .audits.result import Audit
+
+__all__ = ["Audit", "audit", "sql"]

@@ -1,0 +1,1 @@
+"""From a ledger to its counts and findings."""

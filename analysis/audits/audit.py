@@ -1,0 +1,82 @@
+"""Audits a ledger."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import duckdb
+
+from exposure.errors import ExposureError
+
+from ..laws.effective import Decay, choose_decay, histogram_worth, marginal_value, worth
+from .caveats import caveats
+from .counts import support, work
+from .database import ResumeSteps, RunDatabase, RunPath, Scope, connection
+from .gaps import find_gaps
+from .manifest import run_manifest
+from .result import Audit
+
+_BY_SEVERITY = ("error", "warning", "info")
+
+
+def audit(
+    run: RunPath,
+    *,
+    until_step: int | None = None,
+    basis: str = "input",
+    preset: str | None = None,
+    r_star: float | None = None,
+    resume_step: ResumeSteps = None,
+) -> Audit:
+    """Count what the model in `run` was trained on.
+
+    `until_step` audits a checkpoint, and `basis="loss"` counts only positions that were loss
+    targets. `preset` or `r_star` adds effective data. `resume_step` gives the start of an
+    attempt that recorded no cursor.
+    """
+    scope, decay = Scope(until_step, basis, resume_step), choose_decay(preset, r_star)
+    try:
+        with connection() as db:
+            ledger = RunDatabase(db, run, scope)
+            gaps = find_gaps(ledger)
+            counts = work(ledger)
+            if counts["identity"] != "passage":
+                counts |= support(ledger, gaps.tokens)
+            findings = [*gaps.findings, *caveats(ledger, counts)]
+            manifest = run_manifest(ledger)
+    except (duckdb.IOException, duckdb.InvalidInputException) as error:
+        cause = str(error).splitlines()[0]
+        raise ExposureError(
+            f"Cannot read {run}: {cause}. Restore that file from a copy."
+        ) from error
+    if counts["D_total"] and not counts.get("D_attributed") and counts.get("unexplained_tokens"):
+        counts["D_unique"] = None  # unknown, which is not 0
+    return Audit(
+        run=os.fspath(run),
+        basis=basis,
+        until_step=None if until_step is None else int(until_step),
+        **counts,
+        effective_data=_effective_data(counts, decay, preset) if decay else None,
+        findings=sorted(findings, key=lambda item: _BY_SEVERITY.index(item["severity"])),
+        manifest=manifest,
+    )
+
+
+def _effective_data(
+    counts: Mapping[str, Any], decay: Decay, preset: str | None
+) -> dict[str, Any] | None:
+    epochs = counts.get("epochs")
+    if epochs is None:
+        return None
+    seen = counts["multiplicity_quantiles"]
+    return {
+        "preset": preset,
+        "label": decay.label,
+        "r_star": None if math.isinf(decay.r_star) else decay.r_star,
+        "D_eff": counts["D_unique"] * worth(epochs, decay.r_star),
+        "D_eff_histogram": histogram_worth(counts["multiplicity"], decay.r_star),
+        "marginal_value": marginal_value(epochs, decay.r_star),
+        # A run that stops partway through a pass has two neighbouring multiplicities.
+        "whole_passes": seen["max"] - seen["min"] <= 1,
+    }

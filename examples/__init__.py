@@ -1,0 +1,1 @@
+"""Runnable scripts. They ship as `exposure.examples`."""

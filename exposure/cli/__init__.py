@@ -1,0 +1,1 @@
+"""The `exposure` command. Commands import what they need when they run."""

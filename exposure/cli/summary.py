@@ -1,0 +1,139 @@
+"""An audit, as it reads in a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from exposure.analysis import Audit
+
+from .text import printable
+
+_IDENTITIES = {
+    "source": "by declared spans",
+    "document": "by the content of whole examples",
+    "example": "by example id",
+}
+_COLOURS = {"error": "bold red", "warning": "yellow", "info": "dim"}
+_BAR_WIDTH = 24
+_MOST_BARS = 8
+
+
+def print_audit(audit: Audit, as_json: bool) -> None:
+    if as_json:
+        print(audit.to_json())
+        return
+    console = Console(markup=False, highlight=False, emoji=False)
+    until = "" if audit.until_step is None else f" up to step {audit.until_step:,}"
+    console.print(f"{printable(audit.run)}{until}: {_headline(audit)}", style="bold")
+    if audit.steps or any(_wasted(audit).values()):
+        _print_grid(console, list(_figures(audit)), "left", "right", "left")
+    if audit.multiplicity:
+        _print_grid(console, list(_bars(audit)), "left", "right", "right", "left")
+    findings = [
+        (
+            Text(item["severity"], _COLOURS[item["severity"]]),
+            printable(f"{item['code']}: {item['message']} {item['fix']}"),
+        )
+        for item in audit.findings
+    ]
+    if findings:
+        _print_grid(console, findings, "left", "left")
+
+
+def _print_grid(console: Console, rows: list[tuple[Any, ...]], *sides: Any) -> None:
+    grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+    for number, side in enumerate(sides, 1):
+        grid.add_column(justify=side, no_wrap=number < len(sides), overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
+    console.print()
+    console.print(grid)
+
+
+def _headline(audit: Audit) -> str:
+    if not audit.steps:
+        return "empty, no update was recorded"
+    noun = "examples" if audit.identity == "example" else "tokens"
+    total = f"{'at least ' if _has_gap(audit) else ''}{audit.D_total:,} {noun}"
+    if audit.epochs is None:
+        return f"{total}; repeats unknown"
+    about = "" if audit.D_unique_low == audit.D_unique_high else "about "
+    noun = "loss targets" if audit.basis == "loss" else noun
+    return f"{total}; {about}{audit.epochs:.2f} epochs of {audit.D_unique:,} unique {noun}"
+
+
+def _has_gap(audit: Audit) -> bool:
+    return any(item["code"] == "ledger_gap" for item in audit.findings)
+
+
+def _wasted(audit: Audit) -> dict[str, int]:
+    return {
+        "skipped": audit.skipped_tokens,
+        "rolled back": audit.rolled_back_tokens,
+        "unstepped": audit.unstepped_tokens,
+    }
+
+
+def _figures(audit: Audit) -> Iterator[tuple[str, str, str]]:
+    yield "Steps", f"{audit.steps:,}", f"{audit.sequences:,} rows"
+    detail = f"{audit.loss_tokens:,} in the loss; {audit.padding_tokens:,} padding besides"
+    yield "D_total", f"{audit.D_total:,}", "" if audit.identity == "example" else detail
+    if wasted := {why: tokens for why, tokens in _wasted(audit).items() if tokens}:
+        parts = ", ".join(f"{tokens:,} {why}" for why, tokens in wasted.items())
+        yield "Not in the model", f"{sum(wasted.values()):,}", parts
+    if audit.epochs is None or audit.identity is None:
+        return
+    if audit.D_attributed != audit.D_total:
+        what = "loss targets" if audit.basis == "loss" else "tokens"
+        yield "D_attributed", f"{audit.D_attributed:,}", f"{what} with an identity"
+    low, high = audit.D_unique_low, audit.D_unique_high
+    bounds = "exact" if low == high else f"between {low:,} and {high:,}"
+    yield "D_unique", f"{audit.D_unique:,}", f"{bounds}, {_IDENTITIES[audit.identity]}"
+    yield (
+        "Units",
+        f"{audit.units:,}",
+        f"Kish support {audit.kish_support:,.1f}; entropy support {audit.entropy_support:,.1f}",
+    )
+    if audit.unit_mass_quantiles and audit.multiplicity_quantiles:
+        largest = f"the largest is {audit.max_unit_share:.2%} of all"
+        yield _spread("Tokens per unit", audit.unit_mass_quantiles, f"; {largest}")
+        yield _spread("Times seen", audit.multiplicity_quantiles, "")
+    yield _effective(audit.effective_data)
+
+
+def _spread(name: str, quantiles: dict[str, int], more: str) -> tuple[str, str, str]:
+    tail = ", ".join(f"{key} {quantiles[key]:,}" for key in ("p90", "p99", "max"))
+    return name, f"{quantiles['p50']:,}", f"median; {tail}{more}"
+
+
+def _effective(effective: dict[str, Any] | None) -> tuple[str, str, str]:
+    if effective is None:
+        return "Effective data", "-", "needs --r-star R, or --preset muennighoff2023"
+    detail = f"if R* = {effective['r_star'] or float('inf'):g}, {effective['label']}"
+    if not effective["whole_passes"]:
+        detail += (
+            ". That model assumes whole passes, and these repeats are uneven: position by "
+            f"position it gives {effective['D_eff_histogram']:,.0f}"
+        )
+    return "Effective data", f"{effective['D_eff']:,.0f}", detail
+
+
+def _bars(audit: Audit) -> Iterator[tuple[str, str, str, str]]:
+    groups: Counter[tuple[int, int]] = Counter()
+    counts = sorted(audit.multiplicity)
+    # Long histograms are grouped by powers of two, or of four, until they fit.
+    bits = -(-counts[-1].bit_length() // _MOST_BARS)
+    bands: dict[int, list[int]] = {}
+    for seen in counts:
+        band = seen if len(counts) <= _MOST_BARS else -(-(seen - 1).bit_length() // bits)
+        bands.setdefault(band, []).append(seen)
+    for members in bands.values():
+        groups[members[0], members[-1]] = sum(audit.multiplicity[seen] for seen in members)
+    for (low, high), positions in groups.items():
+        share = positions / groups.total()
+        times = f"{low:,}" if low == high else f"{low:,}-{high:,}"
+        yield f"seen {times}x", f"{positions:,}", f"{share:.1%}", "#" * round(share * _BAR_WIDTH)

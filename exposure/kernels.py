@@ -1,0 +1,19 @@
+"""What the compiled loops share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Stands in for a missing matrix: passing None would compile every kernel once more.
+ABSENT: Array = np.empty((0, 0), np.int32)
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call, cache on disk, and run without the GIL."""
+    return cast(Function, numba.njit(cache=True, nogil=True)(function))

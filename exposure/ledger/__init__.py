@@ -1,0 +1,1 @@
+"""The ledger format: its tables, and how they are written and found."""

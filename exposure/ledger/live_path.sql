@@ -1,0 +1,67 @@
+CREATE TABLE live_path AS
+SELECT attempt, number, world_size, closed, start_step, least(last_step, until_step) AS last_step,
+       CASE WHEN shift IS NULL
+            THEN error('Attempt ' || counted_from || ' has no cursor. Add it to supplied_starts.')
+            ELSE shift END AS shift
+FROM ancestry, cutoff;
+
+-- Everything that cost compute.
+CREATE VIEW all_steps AS
+SELECT raw.* REPLACE (
+    raw.step + coalesce(attempts.shift, 0) AS step,
+    CASE WHEN raw.status = 'unstepped' OR raw.step + live.shift <= live.last_step
+         THEN raw.status ELSE 'rolled_back' END AS status
+)
+FROM raw_steps AS raw
+LEFT JOIN attempts USING (attempt)
+LEFT JOIN live_path AS live USING (attempt), cutoff
+WHERE until_step IS NULL OR raw.step + coalesce(attempts.shift, 0) <= until_step;
+
+CREATE VIEW steps AS FROM all_steps WHERE status = 'applied';
+
+-- Content hashes are units only where rows are whole examples: a reshuffled stream never repeats
+-- a row, and would pass for fresh data. A quarter leaves room for truncated examples.
+CREATE TABLE run_identity AS
+SELECT CASE WHEN coalesce(sum(sequences), 0) = 0 THEN NULL
+            WHEN sum(example_rows) > 0 THEN 'example'
+            WHEN sum(declared_rows) > 0 THEN 'source'
+            WHEN 4 * sum(whole_rows) >= sum(sequences) AND 4 * sum(cut_rows) <= sum(whole_rows)
+                THEN 'document'
+            ELSE 'passage' END AS identity
+FROM steps;
+
+CREATE VIEW segments AS
+SELECT raw.* EXCLUDE (applied) REPLACE (step + shift AS step)
+FROM raw_segments AS raw JOIN live_path USING (attempt)
+WHERE applied AND step + shift <= last_step;
+
+CREATE VIEW spans AS
+SELECT raw.* EXCLUDE (applied) REPLACE (step + shift AS step)
+FROM raw_spans AS raw JOIN live_path USING (attempt)
+WHERE applied AND step + shift <= last_step
+UNION ALL BY NAME
+SELECT * EXCLUDE (hash, length), hash AS unit, 0::BIGINT AS start, length AS stop
+FROM segments
+WHERE (SELECT identity FROM run_identity) = 'document';
+
+-- The source ranges that were loss targets.
+CREATE VIEW targets AS
+SELECT * EXCLUDE (target_starts, target_stops)
+         REPLACE (start + unnest(target_starts) AS start, start + unnest(target_stops) AS stop)
+FROM spans;
+
+CREATE VIEW passages AS
+SELECT raw.* EXCLUDE (applied) REPLACE (step + shift AS step)
+FROM raw_passages AS raw JOIN live_path USING (attempt)
+WHERE applied AND step + shift <= last_step;
+
+CREATE VIEW evals AS
+SELECT raw.* REPLACE (step + shift AS step)
+FROM raw_evals AS raw JOIN live_path USING (attempt)
+WHERE step + shift <= last_step;
+
+CREATE VIEW manifest AS
+SELECT raw.* FROM raw_manifest AS raw SEMI JOIN live_path USING (attempt);
+
+CREATE VIEW unit_names AS
+SELECT unit, any_value(name) AS name FROM raw_spans WHERE name IS NOT NULL GROUP BY unit;

@@ -1,0 +1,1 @@
+"""From a batch to its counts and source ranges. Pure arrays: no torch, no files."""

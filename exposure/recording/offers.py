@@ -1,0 +1,83 @@
+"""Joins what a model was run on to what the loader offered, which may know more of it."""
+
+from typing import NamedTuple
+
+from ..errors import ExposureError
+from ..lineage.batch import ExampleBatch, Layout, TokenBatch, token_batch
+from .example_offers import ExampleOffer, ExampleOffers, Glimpse
+from .fields import TokenFields
+from .guessing import doubt
+from .late import Late
+from .loader import Pass
+from .token_offers import TokenOffer, TokenOffers
+
+
+class Match(NamedTuple):
+    batch: TokenBatch | ExampleBatch
+    offer: TokenOffer | ExampleOffer | None = None
+    rows: range = range(1)  # of the offer
+
+
+class Offers:
+    def __init__(self, model_shifts_labels: bool) -> None:
+        self._model_shifts_labels = model_shifts_labels
+        self._tokens, self._examples = TokenOffers(), ExampleOffers()
+        self._unreadable: ExposureError | None = None  # why the latest offer could not be kept
+
+    def add_tokens(self, fields: TokenFields, loader_pass: Pass) -> None:
+        try:
+            self._tokens.add(_token_batch(fields), fields.address, loader_pass)
+            self._unreadable = None
+        except ExposureError as error:
+            self._unreadable = error
+
+    def add_examples(self, offer: ExampleOffer) -> None:
+        self._examples.add(offer)
+
+    def take_examples(self, offer: ExampleOffer) -> ExampleBatch:
+        self._examples.take(offer)
+        return self._examples.identified(offer, certain=True)
+
+    def evaluated(self, inputs: Glimpse) -> None:
+        if self._examples:
+            self._examples.match(inputs)
+
+    def observed(self, given: TokenFields | Glimpse) -> TokenBatch | ExampleBatch:
+        if isinstance(given, TokenFields):
+            return _token_batch(given)
+        batch = given.batch
+        if batch.units is not None or batch.spans is not None or not self._examples:
+            return batch
+        offer, certain = self._examples.match(given)
+        fits = offer.glimpse.batch.size == batch.size
+        return self._examples.identified(offer, certain) if fits else batch
+
+    def forwarded(self, inputs: TokenFields | Glimpse) -> Match:
+        if isinstance(inputs, TokenFields):
+            return self._forwarded_tokens(inputs)
+        if self._examples:
+            offer, certain = self._examples.match(inputs)
+            return Match(self._examples.identified(offer, certain), offer)
+        if self._tokens:
+            return Match(*self._tokens.match_by_order())
+        return Match(inputs.batch)
+
+    def _forwarded_tokens(self, inputs: TokenFields) -> Match:
+        forward = _token_batch(inputs)
+        if self._model_shifts_labels and forward.layout == Layout.UNSHIFTED:
+            forward.layout_known = True
+        if self._tokens and (match := self._tokens.match(forward, inputs.address)):
+            return Match(*match)
+        if not forward.labelled:
+            if self._unreadable is not None:
+                raise self._unreadable  # its labels are needed
+            if self._tokens:
+                doubt(forward)  # masked in the loop, say, with nothing to restore it from
+        return Match(forward)
+
+
+def _token_batch(fields: TokenFields) -> TokenBatch:
+    arrays = {name: a.read() if isinstance(a, Late) else a for name, a in fields.arrays.items()}
+    batch = token_batch(arrays)
+    batch.spans, batch.notes = fields.spans, fields.notes
+    return batch

@@ -1,0 +1,220 @@
+"""The front door for training code."""
+
+import atexit
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar, cast
+
+import torch
+
+from ..checks import whole_number
+from ..errors import ExposureError
+from ..ledger.layout import local_folder
+from ..ledger.schema import FORMAT_VERSION, require_readable
+from ..ledger.writer import LedgerWriter
+from ..lineage.digest import Digester, load_kernels
+from . import options
+from .intake import Intake
+from .late import late_number
+from .launch import coordinates
+from .loader import wrap_loader
+from .model_facts import count_parameters, model_facts, shifts_its_labels
+from .model_hooks import ModelHooks
+from .offers import Offers
+from .optimizer_hooks import OptimizerHooks, plain_optimizers
+from .step_log import StepLog
+from .tally import Tally
+
+Loader = TypeVar("Loader", bound=Iterable[Any])
+
+
+class Recorder:
+    """Writes a ledger of what a model trains on. docs/recording.md describes every option.
+
+    >>> with Recorder("runs/a", model=model, optimizer=optimizer) as rec:
+    ...     for batch in rec.wrap(loader):
+    ...         model(**batch).loss.backward()
+    ...         optimizer.step()
+    ...         optimizer.zero_grad()
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        model: torch.nn.Module | None = None,
+        optimizer: Any = None,
+        scaler: Any = None,
+        read_batch: Callable[[Any], Any] | None = None,
+        eos_id: int | None = None,
+        bos_id: int | None = None,
+        pad_id: int | None = None,
+        ignore_index: int = -100,
+        label_layout: str | None = None,
+        identity: str | None = None,
+        n_params: int | None = None,
+        active_params: int | None = None,
+        flops_per_token: float | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        attempt: str | int | None = None,
+        resume_step: int | None = None,
+        config: Any = None,
+    ) -> None:
+        self.path = local_folder(path)
+        optimizers = plain_optimizers(optimizer)
+        if scaler is not None and not optimizers:
+            raise ExposureError("scaler is given without optimizer. Pass both.")
+        if read_batch is not None and not callable(read_batch):
+            raise ExposureError(f"read_batch is {read_batch!r}. Pass a function of one batch.")
+        counts = {"eos_id": eos_id, "bos_id": bos_id, "pad_id": pad_id}
+        counts |= {"n_params": n_params, "active_params": active_params}
+        manifest = options.manifest_columns(model_facts(model), counts, flops_per_token, config)
+        conventions = options.conventions(manifest, ignore_index, label_layout, identity)
+        start = None if resume_step is None else whole_number("resume_step", resume_step)
+        self._manifest = manifest | coordinates(self.path, rank, world_size, attempt)
+        load_kernels()
+
+        self._model = model
+        self._restarts = 0
+        self._log = StepLog(LedgerWriter(self.path, self._manifest | {"start_step": start}))
+        offers = Offers(model is not None and shifts_its_labels(model))
+        self._tally = Tally(Digester(conventions), self._log, offers, len(optimizers))
+        self._intake = intake = Intake(
+            self._tally,
+            has_model=model is not None,
+            optimizers=len(optimizers),
+            world_size=self._manifest["world_size"],
+            read_batch=read_batch,
+            as_examples=identity == "example",
+        )
+        self._updates = intake.updates
+        self._updates.restart(start or 0)
+        self._hooks: list[ModelHooks | OptimizerHooks] = [
+            OptimizerHooks(optimizers, scaler, model, self._updates, intake.gradients_cleared)
+        ]
+        if model is not None:
+            self._hooks.append(ModelHooks(model, intake))
+        self._process = os.getpid()
+        atexit.register(self._finish)
+
+    def observe(self, batch: Any, *, spans: Any = None, ids: Any = None) -> None:
+        """This micro-batch is being trained on. Calling this turns automatic observation off.
+
+        `spans` has one list of (unit, start, stop) for each row. `ids` has one int or string for
+        each example, where examples are not tokens.
+        """
+        self._require_open()
+        self._intake.observed(batch, spans, ids)
+
+    def step(self, *, loss: Any = None, lr: Any = None, skipped: bool = False) -> None:
+        """One update closes the micro-batches observed since the last.
+
+        Beside `optimizer=`, this adds the loss to the optimizer's step and is no second one.
+        """
+        self._require_open()
+        self._updates.by_user(
+            None if loss is None else late_number(loss),
+            None if lr is None else late_number(lr),
+            bool(skipped),
+        )
+
+    def wrap(self, loader: Loader, *, name: str | None = None) -> Loader:
+        """The same batches, order, length and attributes.
+
+        `name` says which dataset this is, where examples are identified by their index in it.
+        """
+        self._require_open()
+        return cast(Loader, wrap_loader(loader, self._intake, name))
+
+    def log_eval(self, loss: Any, name: str = "val") -> None:
+        """A held-out loss at the current step."""
+        self._require_open()
+        row = self._updates.step, str(name), late_number(loss), time.time()
+        self._intake.channel.send(self._log.add_eval, *row)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A cursor for the checkpoint. Everything up to it is on this rank's disk on return."""
+        if not self._intake.closed:
+            self._intake.channel.call(lambda: self._tally.flush(durable=True))
+        manifest = self._log.writer.manifest
+        return {
+            "format_version": FORMAT_VERSION,
+            "attempt": manifest["attempt"],
+            "step": self._updates.step,
+            "counted_from": manifest.get("counted_from") or "",
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a cursor. Steps recorded after it are rolled back."""
+        self._require_open()
+        if not isinstance(state, Mapping) or not {"attempt", "step"} <= state.keys():
+            raise ExposureError(
+                f"{state!r:.80} is not a cursor. Pass what rec.state_dict() returned, "
+                "or give the Recorder resume_step=."
+            )
+        require_readable(state.get("format_version", FORMAT_VERSION), "This cursor")
+        cursor = {
+            "parent_attempt": str(state["attempt"]),
+            "start_step": whole_number("The cursor's step", state["step"]),
+            "counted_from": state.get("counted_from") or None,
+        }
+        self._intake.channel.call(lambda: self._resume(cursor))
+        self._updates.restart(self._log.step)
+
+    def close(self) -> None:
+        """Seal the ledger and remove every hook. Leaving a `with` block, or Python, does this."""
+        try:
+            if not self._intake.closed:
+                self._intake.check_set_up()
+        finally:
+            self._finish()
+
+    def __enter__(self) -> "Recorder":
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            self._finish()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise ExposureError(
+            "A Recorder cannot be copied or pickled. Save rec.state_dict() instead."
+        )
+
+    def _resume(self, cursor: dict[str, Any]) -> None:
+        self._tally.flush()
+        writer = self._log.writer
+        is_own = cursor["parent_attempt"] == writer.id.attempt
+        if is_own or self._log.step != writer.manifest["start_step"]:
+            # A rollback inside one process is an attempt too. Every rank derives the same id.
+            self._tally.end_attempt()
+            self._restarts += 1
+            attempt = f"{self._manifest['attempt'][:90]}.{self._restarts}"
+            writer = LedgerWriter(self.path, self._manifest | cursor | {"attempt": attempt})
+        else:
+            writer.amend_manifest(**cursor)
+        self._log.begin(writer)
+
+    def _finish(self) -> None:
+        if self._intake.closed or os.getpid() != self._process:  # a fork has no worker
+            return
+        self._intake.closed = True
+        atexit.unregister(self._finish)
+        for hooks in self._hooks:
+            hooks.remove()
+        if self._model is not None and self._manifest["n_params"] is None:
+            self._log.writer.manifest["n_params"] = count_parameters(self._model)
+        try:
+            self._intake.channel.call(self._tally.end_attempt)
+        finally:
+            self._intake.channel.close()
+
+    def _require_open(self) -> None:
+        if self._intake.closed:
+            raise ExposureError(
+                f"The recorder for {self.path} is closed. Keep this call inside its `with` block."
+            )

@@ -1,0 +1,141 @@
+"""Collects finished steps and commits them to the ledger as Arrow batches."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import warn
+from ..kernels import Array
+from ..ledger.schema import STEP_COUNTS, TABLES
+from ..ledger.writer import LedgerWriter
+from ..lineage.digest import Digest
+from ..lineage.pieces import Pieces
+from .late import Number
+from .updates import Update
+
+
+@dataclass
+class Outcome:
+    digests: list[Digest]
+    skipped: bool
+    loss: float | None
+    pass_index: int | None
+
+
+class StepLog:
+    def __init__(self, writer: LedgerWriter) -> None:
+        self._rows: dict[str, list[dict[str, Any]]] = {"steps": [], "evals": []}
+        self._pieces: dict[str, list[tuple[int, bool, int, Pieces]]] = {"spans": [], "segments": []}
+        self._time, self._waited = time.time(), 0.0
+        self._warned: set[str] = set()
+        self.begin(writer)
+
+    def begin(self, writer: LedgerWriter) -> None:
+        self.writer = writer
+        self.step: int = writer.manifest["start_step"]
+
+    def add_update(self, update: Update, outcome: Outcome) -> None:
+        if not outcome.digests and not outcome.skipped:
+            self._warn_once(
+                "blind",
+                f"Step {update.step} updated the model, but the recorder saw no batch for it. Call "
+                "the module given as model= (not its .forward, nor a part of it), wrap the "
+                "loader, or call rec.observe(batch).",
+            )
+        self._add_step(
+            update.step,
+            outcome.digests,
+            status="skipped" if outcome.skipped else "applied",
+            time=int(update.time * 1e6),
+            seconds=update.time - self._time,
+            wait_seconds=update.waited - self._waited,
+            lr=None if update.lr is None else float(update.lr),
+            loss=outcome.loss,
+            pass_index=outcome.pass_index,
+        )
+        self.step, self._time, self._waited = update.step, update.time, update.waited
+        for number, digest in enumerate(outcome.digests):
+            for table, pieces in (("spans", digest.spans), ("segments", digest.segments)):
+                if pieces is not None:
+                    self._pieces[table].append((update.step, not outcome.skipped, number, pieces))
+
+    def add_unstepped(self, step: int, digests: list[Digest]) -> None:
+        if digests:
+            self._add_step(step, digests, status="unstepped", time=int(time.time() * 1e6))
+
+    def add_eval(self, step: int, name: str, loss: Number, when: float) -> None:
+        row = {"step": step, "name": name, "loss": float(loss), "time": int(when * 1e6)}
+        self._rows["evals"].append(row | self._who())
+
+    def commit(self, durable: bool = False) -> None:
+        rows, self._rows = self._rows, {table: [] for table in self._rows}
+        pieces, self._pieces = self._pieces, {table: [] for table in self._pieces}
+        batches = {t: pa.RecordBatch.from_pylist(r, TABLES[t]) for t, r in rows.items() if r}
+        batches |= {t: self._piece_batch(TABLES[t], p) for t, p in pieces.items() if p}
+        self.writer.commit(batches, durable=durable)
+
+    def close(self) -> None:
+        self.commit()
+        self.writer.close(self.step)
+
+    def _who(self) -> dict[str, Any]:
+        return {"attempt": self.writer.id.attempt, "rank": self.writer.id.rank}
+
+    def _add_step(self, step: int, digests: list[Digest], **columns: Any) -> None:
+        counts = Counter(dict.fromkeys(STEP_COUNTS, 0))
+        for digest in digests:
+            counts.update(digest.counts)
+            if digest.error is not None:
+                message = f"A batch of step {step} is not fully recorded. {digest.error}"
+                self._warn_once(f"unread {digest.counts['unread_batches']}", message)
+        notes = sorted({note.value for digest in digests for note in digest.notes})
+        self._rows["steps"].append(
+            {"step": step, "notes": notes, **self._who(), **counts, **columns}
+        )
+
+    def _warn_once(self, kind: str, message: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            warn(message)
+
+    def _piece_batch(
+        self, schema: pa.Schema, entries: list[tuple[int, bool, int, Pieces]]
+    ) -> pa.RecordBatch:
+        steps, applied, micro_batches, pieces = zip(*entries, strict=True)
+        sizes = [len(piece.row) for piece in pieces]
+
+        def joined(name: str) -> Array:
+            return np.concatenate([getattr(piece, name) for piece in pieces])
+
+        starts, lengths, targets = joined("start"), joined("length"), joined("targets")
+        offsets = np.concatenate([[0], np.cumsum(joined("target_counts"))]).astype(np.int32)
+        columns = {
+            **{
+                k: pa.repeat(pa.scalar(v, schema.field(k).type), len(starts))
+                for k, v in self._who().items()
+            },
+            "step": np.repeat(steps, sizes),
+            "applied": np.repeat(applied, sizes),
+            "micro_batch": np.repeat(micro_batches, sizes),
+            "row": joined("row"),
+            "certain": joined("certain"),
+            "target_starts": pa.ListArray.from_arrays(offsets, targets[:, 0]),
+            "target_stops": pa.ListArray.from_arrays(offsets, targets[:, 1]),
+        }
+        if "hash" in schema.names:
+            columns |= {"hash": joined("unit"), "length": lengths}
+        else:
+            names = [
+                pa.nulls(len(p.row), pa.string()) if p.names is None else p.names for p in pieces
+            ]
+            columns |= {
+                "unit": pa.array(joined("unit"), mask=joined("inserted")),
+                "name": pa.concat_arrays(names),
+                "start": starts,
+                "stop": starts + lengths,
+            }
+        return pa.RecordBatch.from_pydict(columns, schema)
