@@ -13,14 +13,16 @@ WITH launches AS (
     SELECT attempt, max(step) AS reached FROM raw_steps WHERE status <> 'unstepped' GROUP BY attempt
 ), telling AS (
     SELECT launches.*, greatest(start_step, last_step, reached) AS reached,
-           row_number() OVER by_age AS number, lag(attempt) OVER by_age AS previous
+           row_number() OVER by_age AS number, lag(attempt) OVER by_age AS previous,
+           max(greatest(start_step, last_step, progress.reached))
+               OVER (by_age ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) > 0 AS follows_training
     FROM launches LEFT JOIN progress USING (attempt)
     WHERE counted_from IS DISTINCT FROM attempt OR greatest(last_step, reached) > 0
     WINDOW by_age AS (ORDER BY ordinal, started, attempt)
 ), shifted AS (
     -- Steps after a launch with no cursor are numbered from that launch. NULL: start unknown.
     SELECT telling.*,
-           CASE WHEN origin.number > 1 THEN supplied.step ELSE 0 END AS shift
+           CASE WHEN origin.follows_training THEN supplied.step ELSE 0 END AS shift
     FROM telling
     LEFT JOIN telling AS origin ON origin.attempt = telling.counted_from
     LEFT JOIN supplied_starts AS supplied ON supplied.attempt = telling.counted_from

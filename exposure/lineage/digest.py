@@ -51,7 +51,7 @@ class Digester:
 
     def __init__(self, conventions: Conventions) -> None:
         self._conventions = conventions
-        self._labels = LabelReader()
+        self._labels = LabelReader(conventions.pad_id)
         self._judge = RowJudge(conventions.eos_id, conventions.bos_id)
         self._kind: type | None = None
 

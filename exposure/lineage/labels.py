@@ -23,12 +23,13 @@ class Reading:
 class LabelReader:
     """Remembers what clear batches showed, for batches too small to tell."""
 
-    def __init__(self) -> None:
+    def __init__(self, pad_id: int) -> None:
+        self._pad_id = pad_id
         self._learned: Layout | None = None
 
     def read(self, batch: TokenBatch, labels: Array) -> Reading:
         mask = ABSENT if batch.attention_mask is None else batch.attention_mask
-        labelled, same, checkable, follows = _compare(batch.ids, labels, mask)
+        labelled, same, checkable, follows = _compare(batch.ids, labels, mask, self._pad_id)
         seamless = follows == checkable
         mostly_follows = 2 * follows > checkable or not checkable
         expected = batch.layout if batch.layout_known or self._learned is None else self._learned
@@ -61,7 +62,7 @@ def _masked(batch: TokenBatch, labels: Array) -> bool:
 
 
 @kernel
-def _compare(ids: Array, labels: Array, mask: Array) -> tuple[int, int, int, int]:
+def _compare(ids: Array, labels: Array, mask: Array, pad_id: int) -> tuple[int, int, int, int]:
     """Count labels, those equal to their input, those with a next input, and those equal to it."""
     labelled = same = checkable = follows = 0
     rows, width = ids.shape
@@ -71,7 +72,7 @@ def _compare(ids: Array, labels: Array, mask: Array) -> tuple[int, int, int, int
             labelled += counts
             same += counts & (labels[row, column] == ids[row, column])
         for column in range(width - 1):
-            counts = labels[row, column] >= 0
+            counts = (labels[row, column] >= 0) & (ids[row, column + 1] != pad_id)
             if mask.size:
                 counts &= mask[row, column + 1] != 0
             checkable += counts

@@ -7,6 +7,7 @@ correlation, which survives a move to a device, a cast, a flatten and a normalis
 from collections import deque
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import takewhile
 
 import numpy as np
 import torch
@@ -83,7 +84,10 @@ class ExampleOffers:
             assert self._latest is not None
             offer, certain = self._latest, False
         if offer is not self._latest:
-            self._waiting.remove(offer)
+            # What a loop left behind when it broke off will not be run after a later batch.
+            older = list(takewhile(lambda other: other is not offer, self._waiting))
+            for gone in [offer, *(other for other in older if other.loader_pass.abandoned)]:
+                self._waiting.remove(gone)
             self.take(offer)
         return offer, certain
 

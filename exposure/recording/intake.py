@@ -12,7 +12,7 @@ from .loader import Pass, WrappedIterator
 from .tally import Tally
 from .updates import Update, Updates
 
-# Declared spans are checked at once for this many batches. After that a mistake costs a gap.
+# `observe` raises for a mistake in this many batches. Later, one costs a gap and not the job.
 SET_UP_BATCHES = 32
 
 
@@ -67,7 +67,7 @@ class Intake:
                 raise
             self.channel.send(self._tally.unreadable, error, None, True)
         else:
-            if setting_up and (not self._observed or _declares(fields)):
+            if setting_up and _may_be_wrong(fields):
                 self._raise_from(self._tally.retract_if_unreadable)
         self._observed += 1
         self.updates.batch_seen = True
@@ -163,6 +163,14 @@ class Intake:
             raise error
         if error is not None:
             raise ExposureError(f"Cannot read the batch: {error!r}. Check read_batch=.") from error
+
+
+def _may_be_wrong(fields: Fields) -> bool:
+    """Integer fields of one shape, with nothing declared, can always be read."""
+    if _declares(fields) or not isinstance(fields, TokenFields):
+        return True
+    shapes = {getattr(array, "shape", None) for array in fields.arrays.values()}
+    return len(shapes) > 1
 
 
 def _declares(fields: Fields) -> bool:

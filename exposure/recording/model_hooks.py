@@ -29,9 +29,7 @@ class ModelHooks:
         self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._ticket = 0
         self._latest: tuple[weakref.ref[torch.Tensor], int, int] | None = None
-        # Traced by torch.compile, the hook would recompile the model on every step.
-        hook = Hook(torch.compiler.disable(self._after_forward))
-        self._handle = model.register_forward_hook(hook, with_kwargs=True)
+        self._handle = model.register_forward_hook(Hook(self._after_forward), with_kwargs=True)
 
     def remove(self) -> None:
         self._handle.remove()

@@ -4,13 +4,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
+
 
 class Hook:
-    """A module hook. In an EMA copy or a saved model it does nothing."""
+    """A module hook. In an EMA copy or a saved model it does nothing.
+
+    It is hidden from torch.compile, which would otherwise recompile on every step.
+    """
 
     def __init__(self, callback: Callable[..., None] | None = None) -> None:
         self._callback = callback
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, *args: Any) -> None:
         if self._callback is not None:
             self._callback(*args)

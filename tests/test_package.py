@@ -1,0 +1,101 @@
+"""Import rules, the examples, and the package as it is installed."""
+
+import ast
+import json
+import os
+import shutil
+import sysconfig
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from helpers import REPOSITORY, column, record, run_python
+
+from exposure.analysis import audit
+from exposure.examples import language_model
+
+FORBIDDEN = {
+    "exposure": ("exposure.analysis", "exposure.integrations", "exposure.cli", "exposure.examples"),
+    "analysis": ("torch", "exposure.recording", "exposure.integrations", "exposure.cli"),
+    "integrations": ("exposure.analysis", "exposure.cli"),
+}
+
+
+@pytest.mark.parametrize("folder", FORBIDDEN)
+def test_imports_point_one_way(folder):
+    paths = [p for p in (REPOSITORY / folder).rglob("*.py") if p.parent.name != "cli"]
+    assert paths
+    for path in paths:
+        package = ["exposure"] * (folder != "exposure") + [
+            *path.relative_to(REPOSITORY).parent.parts
+        ]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                level, module = getattr(node, "level", 0), getattr(node, "module", None)
+                base = package[: len(package) - level + 1] if level else []
+                names = [".".join(filter(None, [*base, module, a.name])) for a in node.names]
+                assert not [name for name in names if name.startswith(FORBIDDEN[folder])], path
+
+
+def test_an_audit_never_imports_torch(run):
+    record(run, [{"input_ids": [[1, 2]]}], identity="document")
+    done = run_python(
+        "-c",
+        "import sys, exposure.cli.main\n"
+        "assert not {'numba', 'duckdb', 'numpy'} & set(sys.modules)\n"
+        "from exposure.analysis import audit\n"
+        "print(audit(sys.argv[1]).D_unique, 'torch' in sys.modules)",
+        run,
+    )
+    assert done.stdout == "2 False\n", done.stderr
+
+
+def test_the_packer_example(run):
+    done = run_python(REPOSITORY / "examples" / "custom_packer.py", run)
+    assert done.returncode == 0, done.stderr
+    size = sum(p.stat().st_size for p in Path(sysconfig.get_path("stdlib")).glob("json/*.py"))
+    result = audit(run)
+    assert (result.identity, result.findings) == ("source", [])
+    assert result.D_total == 2 * ((size + 5) // 96 * 96)
+    assert size - 96 < result.D_unique <= size
+    assert result.multiplicity[2] > size - 2 * 96
+
+
+def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    junk = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "runs")
+    shutil.copytree(REPOSITORY, source, ignore=junk)
+    for command in (
+        ["build", "--no-isolation", "--outdir", tmp_path, source],
+        [
+            "pip",
+            "install",
+            "--no-deps",
+            "--no-index",
+            "-f",
+            tmp_path,
+            "-t",
+            site,
+            "exposure-ledger",
+        ],
+    ):
+        done = run_python("-m", *command, cwd=tmp_path)
+        assert done.returncode == 0, done.stdout + done.stderr
+    # -S leaves out the editable install's import hook, so only the wheel can supply the package.
+    paths = os.pathsep.join(
+        [str(site), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")]
+    )
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": paths}}
+    done = run_python("-S", site / "bin" / "exposure", "demo", "--json", **options)
+    assert done.returncode == 0, done.stderr
+
+    texts = language_model.docstring_summaries()
+    held_out = set(texts[: len(texts) // 20])
+    copies = Counter((*text.encode(), -1)[:96] for text in texts if text not in held_out)
+    expected = Counter()
+    for example, count in copies.items():
+        expected[str(3 * count)] += len(example)
+    printed = json.loads(done.stdout)
+    assert (printed["multiplicity"], printed["findings"]) == (expected, [])
+    losses = column(tmp_path / "runs" / "demo", "SELECT loss FROM evals ORDER BY step")
+    assert losses[2] < losses[0] < 3.5
