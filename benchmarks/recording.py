@@ -30,17 +30,19 @@ def median_microseconds(
     contenders: dict[str, Callable[[Batch], object]],
     batches: list[Batch],
     between: Callable[[], object],
-    calls: int,
+    settle: Callable[[], object],
+    turns: int,
 ) -> dict[str, float]:
-    """Contenders take turns in blocks, so that drift in the machine's speed hits all alike."""
+    """Contenders take turns, so that drift in the machine's speed hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(10):
+    for _ in range(turns):
         for name, count in contenders.items():
-            for call in range(calls // 10):
+            for batch in batches:
                 between()
                 began = time.perf_counter()
-                count(batches[call % len(batches)])
+                count(batch)
                 times[name].append(time.perf_counter() - began)
+            settle()
     return {name: statistics.median(values) * 1e6 for name, values in times.items()}
 
 
@@ -58,14 +60,15 @@ def training_thread(folder: Path) -> None:
     batches = make_batches(16, 8, 2048, 50_000)
     model, work = LanguageModel(), make_batches(1, 8, 96, 256)[0]
     settings = {
-        "back to back": (int, 3000),
-        "between forwards": (lambda: model(work["input_ids"], work["labels"]).backward(), 600),
+        "between forwards": (batches, lambda: model(work["input_ids"], work["labels"]).backward()),
+        "one batch, hot": (batches[:1] * 16, int),
+        "16 batches, hot": (batches, int),
     }
-    for setting, (between, calls) in settings.items():
+    for setting, (timed, between) in settings.items():
         with Recorder(folder / setting) as rec:
             contenders = {"by hand": by_hand, "observe": rec.observe}
-            cost = median_microseconds(contenders, batches, between, calls)
-            rec.step()
+            # The worker catches up between turns, as it does while a model computes.
+            cost = median_microseconds(contenders, timed, between, rec.state_dict, 40)
         print(
             f"  {setting:17} by hand {cost['by hand']:5.1f} us, observe {cost['observe']:5.1f} us,"
             f" ratio {cost['observe'] / cost['by hand']:.2f}"
@@ -120,4 +123,4 @@ if __name__ == "__main__":
         training_thread(Path(temporary))
         throughput(Path(temporary))
         print("Step time of a 4-layer transformer of width 128, mean of paired rounds")
-        step_time(Path(temporary), rows=8, width=256, steps=20, rounds=60)
+        step_time(Path(temporary), rows=8, width=256, steps=20, rounds=100)

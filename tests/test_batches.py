@@ -5,10 +5,23 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import EOS, MASK, PAD, chunks, codes, collate, column, documents, pad, record
+from helpers import (
+    EOS,
+    MASK,
+    PAD,
+    chunks,
+    codes,
+    collate,
+    column,
+    documents,
+    pad,
+    padded_batches,
+    real_tokens,
+    record,
+)
 
 from exposure import Recorder
-from exposure.analysis import audit
+from exposure.analysis import audit, sql
 
 DOCS = documents(24)
 TOKENS = sum(map(len, DOCS))
@@ -186,3 +199,28 @@ def test_empty_rows_and_batches(run):
     empty = {"input_ids": torch.zeros(0, 5, dtype=torch.long)}
     result = record(run, [collate([[5, 6, 7], []]), empty, torch.zeros(2, 0, dtype=torch.long)])
     assert totals(result) == (3, 2, 3)
+
+
+def test_a_long_run_reads_every_kind_of_tensor_alike(run):
+    """After set-up the usual batch takes a shorter way, which must hand back all the others."""
+    batches = padded_batches(120)
+    changes = [
+        lambda tensor: tensor,
+        lambda tensor: tensor.int(),
+        lambda tensor: tensor.T.contiguous().T,
+        lambda tensor: torch.cat([tensor, tensor])[len(tensor) :],
+        lambda tensor: tensor.tolist(),
+        lambda tensor: tensor.numpy(),
+    ]
+    with Recorder(run) as rec:
+        for number, batch in enumerate(batches):
+            given = {name: tensor.clone() for name, tensor in batch.items()}
+            name = list(batch)[number // len(changes) % 3]
+            rec.observe(given | {name: changes[number % len(changes)](given[name])})
+            for tensor in given.values():
+                tensor.zero_()  # loaders reuse their buffers
+            rec.step()
+    record(run.parent / "plain", [{k: v.tolist() for k, v in b.items()} for b in batches])
+    query = "SELECT step, row, hash, length, target_starts, target_stops FROM segments ORDER BY ALL"
+    assert sql(run, query) == sql(run.parent / "plain", query)
+    assert audit(run).D_total == real_tokens(batches)

@@ -37,13 +37,18 @@ def test_a_closed_ledger_is_zstd_parquet_that_pyarrow_reads_by_folder(run):
 
 def test_content_hashes_never_change(run):
     """Stored ledgers are compared with new ones. This is the hash, in plain integers."""
-    stir, spread, tokens = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, [5, 0, 70000]
-    state = stir
-    for token in tokens:
-        state = (state + token * spread) % 2**64
-        state = ((state << 31 | state >> 33) * stir) % 2**64
+
+    def splitmix64(value):
+        value = (value + 0x9E3779B97F4A7C15) % 2**64
+        value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
+        return value ^ value >> 31
+
+    assert splitmix64(0) == 0xE220A8397B1DCDAF  # the generator's published first output
+    tokens = [5, 0, 70000]
+    expected = sum(splitmix64(token | place << 32) for place, token in enumerate(tokens))
     record(run, [{"input_ids": [tokens]}])
-    assert sql(run, "SELECT hash FROM segments")[0][0].as_py() % 2**64 == state ^ state >> 32
+    assert sql(run, "SELECT hash FROM segments")[0][0].as_py() % 2**64 == expected % 2**64
 
 
 def test_a_running_job_is_audited_across_sealed_parts_and_the_journal(run, monkeypatch):

@@ -51,7 +51,10 @@ def _print_grid(console: Console, rows: list[tuple[Any, ...]], *sides: Any) -> N
     for row in rows:
         grid.add_row(*row)
     console.print()
-    console.print(grid)
+    with console.capture() as captured:
+        console.print(grid)
+    for line in captured.get().splitlines():
+        print(line.rstrip())
 
 
 def _headline(audit: Audit) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..errors import ExposureError
+from ..hashing import content_hash
 from ..kernels import ABSENT, Array
 from ..ledger.notes import Note
 from .batch import IGNORED, ExampleBatch, Layout, Spans, TokenBatch
@@ -149,6 +150,7 @@ class Digester:
 def load_kernels() -> None:
     """Compile or load every kernel now. On the worker, that could race a DataLoader's fork."""
     ids = np.ones((1, 2), np.int32)
+    content_hash(ids.ravel())
     Digester(Conventions(pad_id=0)).digest(TokenBatch(ids, 2, labels=ids))
 
 

@@ -5,13 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from ..hashing import content_hash, token_term
 from ..kernels import Array, kernel
 from .rows import FED, PREDICTS_BEYOND, TARGET, Rows
-
-# Ledgers store content hashes, so changing any of these needs a new CANONICALISATION.
-CANONICALISATION = "token-ids/padding-stripped/masks-restored/v1"
-_STIR = np.uint64(0x9E3779B185EBCA87)
-_SPREAD = np.uint64(0xC2B2AE3D27D4EB4F)
 
 
 @dataclass
@@ -66,17 +62,9 @@ def _content_hashes(
 ) -> Array:
     hashes = np.empty(len(edges) - 1, np.uint64)
     for piece in range(len(hashes)):
-        state = _STIR
-        for index in range(edges[piece], edges[piece + 1]):
-            state = _absorb(state, tokens[index])
+        text = tokens[edges[piece] : edges[piece + 1]]
+        hashes[piece] = content_hash(text)
         # Shifting moves an example's last token out of the inputs, but it is still the example's.
         if with_next_tokens and next_tokens[piece] >= 0:
-            state = _absorb(state, next_tokens[piece])
-        hashes[piece] = state ^ (state >> np.uint64(32))
+            hashes[piece] += token_term(next_tokens[piece], len(text))
     return hashes.view(np.int64)
-
-
-@kernel
-def _absorb(state: np.uint64, token: int) -> np.uint64:
-    state = state + np.uint64(token) * _SPREAD
-    return ((state << np.uint64(31)) | (state >> np.uint64(33))) * _STIR

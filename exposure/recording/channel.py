@@ -8,18 +8,15 @@ from concurrent.futures import Future
 from queue import LifoQueue
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ..errors import warn
-from ..kernels import Array
 from .fields import TokenFields
-from .late import Late
+from .snapshots import Block, Snapshot
 
 BLOCK_VALUES = 1 << 20  # 4 MiB
 BLOCKS = 16
 MAX_CALLS = 20_000
-# Waking seldom keeps the worker off the GIL, and is still well inside the second a crash may lose.
-WAKE_SECONDS = 0.4
+# Waking seldom keeps the worker off the GIL, and a crash still loses under a second.
+WAKE_SECONDS = 0.7
 
 Result = TypeVar("Result")
 
@@ -32,11 +29,10 @@ class Channel:
         self.saw_device = False
         self._after_calls = after_calls
         self._calls: deque[tuple[Callable[..., Any], tuple[Any, ...]]] = deque()
-        # Batches are copied into reused blocks: fresh memory would cost a page fault every 4 KiB.
-        self._free: LifoQueue[Array] = LifoQueue()
+        self._free: LifoQueue[Block] = LifoQueue()
         for _ in range(BLOCKS):
-            self._free.put(np.empty(0, np.int32))
-        self._block, self._used = self._free.get(), 0
+            self._free.put(Block(0))
+        self._block = self._free.get()
         self._copying = threading.Lock()  # a loader may be iterated on a thread of its own
         self._wake = threading.Event()
         self._running = True
@@ -56,25 +52,20 @@ class Channel:
 
     def send_tokens(self, function: Callable[..., None], fields: TokenFields, *args: Any) -> None:
         """Send `fields` with copies of its tensors, which are valid only during the call."""
-        arrays = fields.arrays
-        fields.address = arrays["input_ids"].data_ptr()
+        tensors = fields.arrays
+        fields.address = tensors["input_ids"].data_ptr()
         with self._copying:
-            needed = 0
-            for tensor in arrays.values():
-                needed += tensor.numel()
-            if self._used + needed > len(self._block):
-                self._next_block(needed)
-            for name, tensor in arrays.items():
-                first = self._used
-                self._used += tensor.numel()
-                if tensor.is_cpu and not tensor.is_floating_point():
-                    values = tensor.numpy()
-                    arrays[name] = copy = self._block[first : self._used].reshape(values.shape)
-                    copy[...] = values
-                else:
-                    self.saw_device |= not tensor.is_cpu
-                    arrays[name] = Late(tensor)
+            fields.arrays = self._block.take_plain(tensors) or self._take(tensors)
             self.send(function, fields, *args)
+
+    def send_plain(self, function: Callable[..., None], tensors: dict[str, Any], arg: Any) -> bool:
+        """The shortest way for the usual batch. False if this is not one, and nothing was sent."""
+        with self._copying:
+            copy = self._block.take_plain(tensors)
+            if copy is None or len(self._calls) > MAX_CALLS:
+                return False
+            self._calls.append((function, (copy, arg)))
+            return True
 
     def call(self, function: Callable[[], Result]) -> Result:
         """Run `function` after everything sent so far, and wait for its result."""
@@ -95,15 +86,23 @@ class Channel:
         self._wake.set()
         self._thread.join()
 
+    def _take(self, tensors: dict[str, Any]) -> Snapshot:
+        needed = sum(tensor.numel() for tensor in tensors.values())
+        if self._block.used + needed > self._block.size:
+            self._next_block(needed)
+        self.saw_device |= not all(tensor.is_cpu for tensor in tensors.values())
+        return self._block.take_plain(tensors) or self._block.take(tensors)
+
     def _next_block(self, needed: int) -> None:
         self._calls.append((self._free.put, (self._block,)))
         self._wake.set()
         began = time.perf_counter() if self._free.empty() else None
-        self._block, self._used = self._free.get(), 0
+        self._block = self._free.get()
         if began is not None:
             self.waited += time.perf_counter() - began
-        if len(self._block) < needed:
-            self._block = np.empty(max(BLOCK_VALUES, needed), np.int32)
+        if self._block.size < needed:
+            self._block = Block(max(BLOCK_VALUES, needed))
+        self._block.used = 0
 
     def _work(self) -> None:
         while self._running:

@@ -23,7 +23,7 @@ _NO_NOTES: frozenset[Note] = frozenset()
 
 @dataclass(slots=True)
 class TokenFields:
-    arrays: dict[str, Any]  # tensors, until the channel swaps them for copies
+    arrays: Any  # tensors by name, until the channel swaps them for a snapshot
     spans: Spans | None = None
     notes: frozenset[Note] = _NO_NOTES
     address: int = 0  # of input_ids; tells apart batches with equal content

@@ -38,6 +38,9 @@ class Intake:
         self._tally, self._offers, self._has_model = tally, tally.offers, has_model
         self._read_batch, self._as_examples = read_batch, as_examples
         self._observed = 0
+        # A dict with just these keys holds token fields and nothing else, so it needs no search.
+        self._plain_keys: tuple[str, ...] | None = None
+        self._observed_plain = tally.observed_plain
         self._stepped = False
         self._pass: Pass | None = None
 
@@ -49,6 +52,17 @@ class Intake:
         return batch if self._read_batch is None else self._read_batch(batch)
 
     def observed(self, batch: Any, spans: Any, ids: Any) -> None:
+        if (
+            type(batch) is dict
+            and spans is ids is None
+            and tuple(batch) == self._plain_keys
+            and self.channel.send_plain(self._observed_plain, batch, self._pass)
+        ):
+            self.updates.batch_seen = True
+        else:
+            self._observed_any(batch, spans, ids)
+
+    def _observed_any(self, batch: Any, spans: Any, ids: Any) -> None:
         if not self.manual:
             self.manual = True
             self.channel.send(self._tally.forget_automatic)
@@ -56,6 +70,8 @@ class Intake:
         try:
             fields = find_fields(self.adapted(batch), self._as_examples, spans, ids)
             if isinstance(fields, TokenFields):
+                if not setting_up and self._read_batch is None:
+                    self._plain_keys = tuple(fields.arrays)
                 self.channel.send_tokens(self._tally.observed, fields, self._pass)
             elif fields.evident or self.offers_examples:
                 glimpse = Glimpse(fields.batch, fields.data if self.offers_examples else None)
@@ -169,8 +185,9 @@ def _may_be_wrong(fields: Fields) -> bool:
     """Integer fields of one shape, with nothing declared, can always be read."""
     if _declares(fields) or not isinstance(fields, TokenFields):
         return True
-    shapes = {getattr(array, "shape", None) for array in fields.arrays.values()}
-    return len(shapes) > 1
+    if not isinstance(fields.arrays, dict):
+        return False
+    return len({getattr(array, "shape", None) for array in fields.arrays.values()}) > 1
 
 
 def _declares(fields: Fields) -> bool:

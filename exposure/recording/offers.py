@@ -7,8 +7,8 @@ from ..lineage.batch import ExampleBatch, Layout, TokenBatch, token_batch
 from .example_offers import ExampleOffer, ExampleOffers, Glimpse
 from .fields import TokenFields
 from .guessing import doubt
-from .late import Late
 from .loader import Pass
+from .snapshots import read
 from .token_offers import TokenOffer, TokenOffers
 
 
@@ -77,7 +77,6 @@ class Offers:
 
 
 def _token_batch(fields: TokenFields) -> TokenBatch:
-    arrays = {name: a.read() if isinstance(a, Late) else a for name, a in fields.arrays.items()}
-    batch = token_batch(arrays)
+    batch = token_batch(read(fields.arrays))
     batch.spans, batch.notes = fields.spans, fields.notes
     return batch

@@ -12,9 +12,9 @@ from typing import Any
 from .. import __version__
 from ..checks import whole_number
 from ..errors import ExposureError
+from ..hashing import CANONICALISATION
 from ..lineage.batch import Layout
 from ..lineage.digest import Conventions
-from ..lineage.pieces import CANONICALISATION
 
 _LAYOUTS = {layout.name.lower(): layout for layout in Layout}
 _IDENTITIES = ("document", "passage", "example")

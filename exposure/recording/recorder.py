@@ -105,7 +105,8 @@ class Recorder:
         `spans` has one list of (unit, start, stop) for each row. `ids` has one int or string for
         each example, where examples are not tokens.
         """
-        self._require_open()
+        if self._intake.closed:
+            self._require_open()
         self._intake.observed(batch, spans, ids)
 
     def step(self, *, loss: Any = None, lr: Any = None, skipped: bool = False) -> None:

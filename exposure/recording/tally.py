@@ -11,6 +11,7 @@ from .fields import TokenFields
 from .late import Number
 from .loader import Pass
 from .offers import Offers
+from .snapshots import PlainCopy
 from .step_log import Outcome, StepLog
 from .updates import Update
 from .window import Use, Window
@@ -28,6 +29,9 @@ class Tally:
 
     def observed(self, given: TokenFields | Glimpse, loader_pass: Pass | None) -> None:
         self._open(lambda: self.offers.observed(given), loader_pass)
+
+    def observed_plain(self, copy: PlainCopy, loader_pass: Pass | None) -> None:
+        self.observed(TokenFields(copy), loader_pass)
 
     def yielded(self, fields: TokenFields, loader_pass: Pass) -> None:
         use = self._open(lambda: self.offers.observed(fields), loader_pass)

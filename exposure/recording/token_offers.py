@@ -4,7 +4,6 @@ By content, because the loop may have moved, copied or sliced the batch, fetched
 it, or skipped some.
 """
 
-import zlib
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..hashing import content_hash
 from ..kernels import Array
 from ..lineage.batch import IGNORED, PER_TOKEN_FIELDS, TokenBatch
 from .guessing import doubt, pick_by_order
@@ -115,7 +115,7 @@ class TokenOffers:
 
 
 def _key(ids: Array) -> tuple[int, int]:
-    return ids.size, zlib.crc32(ids.data)
+    return ids.size, int(content_hash(ids.ravel()))
 
 
 def _take(offer: TokenOffer, rows: range, forward: TokenBatch | None) -> TokenMatch:

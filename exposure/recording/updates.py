@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .late import Number
 
-_GRACE_SECONDS = 0.5
+_GRACE_SECONDS = 0.3
 
 
 @dataclass(slots=True)
