@@ -33,7 +33,7 @@ def write_ledger(folder: Path, spans: int) -> None:
         step_columns = dict.fromkeys(STEP_COUNTS, 0) | {"step": numbers, "status": "applied"}
         step_columns |= {"tokens": tokens, "micro_batches": 1, "sequences": 1, "declared_rows": 1}
         span_columns = {"step": numbers.repeat(SPANS_PER_STEP), "applied": True, "certain": True}
-        span_columns |= {"start": starts, "stop": starts + lengths}
+        span_columns |= {"start": starts, "stop": starts + lengths, "placement": "declared"}
         span_columns["unit"] = (rng.random(size) ** 2 * spans / 4).astype(np.int64)
         writer.commit({"steps": rows("steps", step_columns), "spans": rows("spans", span_columns)})
     writer.close(steps)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from .kernels import Array, kernel
+from .kernels import Array, inner, kernel
 
 # Changing anything in this file needs a new CANONICALISATION.
 CANONICALISATION = "token-ids/padding-stripped/masks-restored/v1"
 
 
-@kernel
+@inner
 def mix(value: np.uint64) -> np.uint64:
     """One output of the SplitMix64 generator."""
     value += np.uint64(0x9E3779B97F4A7C15)
@@ -17,7 +17,7 @@ def mix(value: np.uint64) -> np.uint64:
     return value ^ (value >> np.uint64(31))
 
 
-@kernel
+@inner
 def token_term(token: int, position: int) -> np.uint64:
     return mix(np.uint64(np.uint32(token)) | np.uint64(position) << np.uint64(32))
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -17,3 +18,8 @@ ABSENT: Array = np.empty((0, 0), np.int32)
 def kernel(function: Function) -> Function:
     """Compile on first call, cache on disk, and run without the GIL."""
     return cast(Function, numba.njit(cache=True, nogil=True)(function))
+
+
+def inner(function: Function) -> Function:
+    """For functions that only kernels call. Having no Python entry, they compile faster."""
+    return cast(Function, register_jitable(function))

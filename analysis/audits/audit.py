@@ -11,6 +11,7 @@ from exposure.errors import ExposureError
 
 from ..laws.effective import Decay, choose_decay, histogram_worth, marginal_value, worth
 from .caveats import caveats
+from .corpora import corpora, join_corpora
 from .counts import support, work
 from .database import ResumeSteps, RunDatabase, RunPath, Scope, connection
 from .gaps import find_gaps
@@ -41,8 +42,10 @@ def audit(
             ledger = RunDatabase(db, run, scope)
             gaps = find_gaps(ledger)
             counts = work(ledger)
+            known = corpora(ledger)
+            join_corpora(ledger, known)
             if counts["identity"] != "passage":
-                counts |= support(ledger, gaps.tokens)
+                counts |= support(ledger, known, gaps.tokens)
             findings = [*gaps.findings, *caveats(ledger, counts)]
             manifest = run_manifest(ledger)
     except (duckdb.IOException, duckdb.InvalidInputException) as error:
@@ -51,7 +54,9 @@ def audit(
             f"Cannot read {run}: {cause}. Restore that file from a copy."
         ) from error
     if counts["D_total"] and not counts.get("D_attributed") and counts.get("unexplained_tokens"):
-        counts["D_unique"] = None  # unknown, which is not 0
+        counts["D_unique"] = counts["coverage"] = None  # unknown, which is not 0
+    for source in (counts.get("sources") or {}).values():
+        source["effective_data"] = _effective_data(source, decay, preset) if decay else None
     return Audit(
         run=os.fspath(run),
         basis=basis,

@@ -80,7 +80,7 @@ _SPAN_FIXES = {
 
 def caveats(run: RunDatabase, counts: Mapping[str, Any]) -> Iterator[Finding]:
     yield from _assumptions(run, counts["identity"])
-    yield from _identity(counts)
+    yield from _identity(run, counts)
     yield from _progress(run, counts)
 
 
@@ -96,28 +96,53 @@ def _assumptions(run: RunDatabase, identity: str | None) -> Iterator[Finding]:
         yield finding(note, *_NOTES.get(note, unknown), **row)  # type: ignore[arg-type]
 
 
-def _identity(counts: Mapping[str, Any]) -> Iterator[Finding]:
+def _identity(run: RunDatabase, counts: Mapping[str, Any]) -> Iterator[Finding]:
     if counts["identity"] == "passage":
         yield finding(
             "no_unique_count",
             "info",
             "The rows look like cuts from a token stream, whose repeats row hashes cannot show. "
             "Totals are exact; there is no D_unique.",
-            "Declare spans. If every row is a whole example, pass identity='document'.",
+            "Pass corpus=, or declare spans. If every row is a whole example, pass identity='document'.",
         )
         return
-    unexplained, ambiguous = counts["unexplained_tokens"], counts["ambiguous_tokens"]
-    if unexplained or ambiguous:
-        share = (unexplained + ambiguous) / (counts["D_attributed"] + unexplained)
+    rows = run.row("SELECT sum(aligned_rows) AS aligned, sum(declared_rows) AS declared FROM steps")
+    if rows["aligned"] and rows["declared"]:
         yield finding(
-            "unattributed",
-            "warning" if share > 0.01 else "info",
-            f"{unexplained:,} tokens have no identity and {ambiguous:,} an uncertain one "
-            f"({share:.2%} in all), so D_unique is known only within its bounds.",
-            _SPAN_FIXES[counts["identity"]],
-            tokens=unexplained + ambiguous,
-            share=share,
+            "mixed_identity",
+            "error",
+            "Some rows declared their spans and others were aligned to a corpus. Their units are "
+            "not comparable, so repeats are miscounted.",
+            "Declare spans for every batch, or for none.",
         )
+    unexplained, ambiguous = counts["unexplained_tokens"], counts["ambiguous_tokens"]
+    if not unexplained and not ambiguous:
+        return
+    total = counts["certain_tokens"] + ambiguous + unexplained
+    if rows["aligned"] and 2 * unexplained > total:
+        yield finding(
+            "corpus_mismatch",
+            "error",
+            f"{unexplained / total:.0%} of the tokens are not in the corpus. It was made with "
+            "another tokenizer or from other data, and only the bounds on D_unique hold.",
+            "Index what the run reads, with its tokenizer, and record again.",
+            share=unexplained / total,
+        )
+    # Text that a corpus holds twice is ambiguous in the healthiest of runs.
+    faulty = unexplained if rows["aligned"] else unexplained + ambiguous
+    fix = _SPAN_FIXES[counts["identity"]]
+    if rows["aligned"]:
+        fix = "Index all that the run reads." if unexplained else "Declared spans would be exact."
+    share = (unexplained + ambiguous) / total
+    yield finding(
+        "unattributed",
+        "warning" if faulty > 0.01 * total else "info",
+        f"{unexplained:,} tokens have no identity and {ambiguous:,} an uncertain one "
+        f"({share:.2%} in all), so D_unique is known only within its bounds.",
+        fix,
+        tokens=unexplained + ambiguous,
+        share=share,
+    )
 
 
 def _progress(run: RunDatabase, counts: Mapping[str, Any]) -> Iterator[Finding]:

@@ -1,14 +1,20 @@
 """The figures of an audit: SQL over the views."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from .bounds import Uncertainty, uncertainty
+from .corpora import Summary
 from .coverage import add_coverage, run_coverage
-from .database import BASES, RunDatabase
+from .database import RunDatabase
 
 QUANTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+_POSITIONS = ("multiplicity", "sum(stop - start)", "coverage")
+_MASSES = ("tokens", "count(*)", "unit_counts")
+_CERTAIN_OR_INFERRED = "(certain OR placement = 'inferred')"
 
 
 def work(run: RunDatabase) -> dict[str, Any]:
@@ -30,26 +36,69 @@ def work(run: RunDatabase) -> dict[str, Any]:
     )
 
 
-def support(run: RunDatabase, gap_tokens: int) -> dict[str, Any]:
+def support(run: RunDatabase, corpora: list[Summary], gap_tokens: int) -> dict[str, Any]:
     """How many different positions the work fell on, and how evenly."""
     add_coverage(run)
-    multiplicity = _histogram(run, "multiplicity", "sum(stop - start)", "coverage")
+    counts = _spread(_histograms(run, *_POSITIONS)[None], _histograms(run, *_MASSES)[None])
+    doubt = uncertainty(run, counts["D_attributed"])
+    run.db.execute("CREATE VIEW low_counts AS FROM unit_counts")
+    if doubt.ambiguous > doubt.unplaced:
+        run.add_table("low_counts", run_coverage(run, "certain").units)
+    run.db.execute("CREATE VIEW inferred_counts AS FROM low_counts")
+    if doubt.inferred:
+        run.add_table("inferred_counts", run_coverage(run, _CERTAIN_OR_INFERRED).units)
+    low, with_inferred = (_unique(run, view)[None] for view in ("low_counts", "inferred_counts"))
+    size = corpora[0]["unique_tokens"] if len(corpora) == 1 else None
+    high = doubt.high(low, with_inferred, None if size is None else size + doubt.beyond_corpus)
+    return counts | {
+        "D_unique_low": low,
+        "D_unique_high": high + gap_tokens,
+        **doubt.fields(),
+        "coverage": counts["D_unique"] / size if size else None,
+        "sources": _sources(run, corpora, doubt, gap_tokens) if corpora else None,
+    }
+
+
+def _sources(
+    run: RunDatabase, corpora: list[Summary], doubt: Uncertainty, gap_tokens: int
+) -> dict[str, dict[str, Any]]:
+    """The same figures for each source. What has no certain place might belong to any of them."""
+    sizes = {name: size for corpus in corpora for name, size in corpus["sources"].items()}
+    split = len(sizes) > 1
+    if split:
+        run.db.execute("CREATE TABLE known_sources AS FROM unit_sources")
+    positions, masses = (_histograms(run, *query, split) for query in (_POSITIONS, _MASSES))
+    low, with_inferred = (_unique(run, view, split) for view in ("low_counts", "inferred_counts"))
+    in_loss = "SELECT source, sum(list_sum(target_stops) - list_sum(target_starts)) FROM spans"
+    targets = dict(run.db.execute(f"{in_loss} GROUP BY source").fetchall())
+    attributed = sum(mass * n for units in masses.values() for mass, n in units.items())
+    sources = {}
+    for name in sizes:
+        key, size = name if split else None, sizes[name]["unique_tokens"]
+        size = size if len(corpora) == 1 else None
+        counts = _spread(positions[key], masses[key])
+        high = doubt.high(low[key], with_inferred[key], None) + gap_tokens
+        sources[name] = counts | {
+            "D_unique_low": low[key],
+            "D_unique_high": high if size is None else min(high, size),
+            "loss_tokens": targets.get(name) or 0,
+            "share": counts["D_attributed"] / attributed if attributed else None,
+            "corpus_tokens": size,
+            "coverage": counts["D_unique"] / size if size else None,
+        }
+    return sources
+
+
+def _spread(multiplicity: dict[int, int], units_by_mass: dict[int, int]) -> dict[str, Any]:
     unique = sum(multiplicity.values())
     attributed = sum(seen * positions for seen, positions in multiplicity.items())
-    left = _unattributed(run, attributed)
-    low = unique
-    if left["ambiguous_tokens"]:
-        low = int(run_coverage(run, "certain").units["unique_tokens"].to_numpy().sum())
     return {
         "D_attributed": attributed,
         "D_unique": unique,
-        "D_unique_low": low,
-        "D_unique_high": low + left["ambiguous_tokens"] + left["unexplained_tokens"] + gap_tokens,
         "epochs": attributed / unique if unique else None,
         "multiplicity": multiplicity,
         "multiplicity_quantiles": quantiles(multiplicity),
-        **left,
-        **_concentration(_histogram(run, "tokens", "count(*)", "unit_counts")),
+        **_concentration(units_by_mass),
     }
 
 
@@ -62,14 +111,27 @@ def quantiles(histogram: Mapping[int, int]) -> dict[str, int] | None:
     return {name: values[np.searchsorted(reached, weight)] for name, weight in needed.items()}
 
 
-def _histogram(run: RunDatabase, value: str, weight: str, view: str) -> dict[int, int]:
-    query = f"SELECT {value}, {weight} FROM {view} GROUP BY 1 ORDER BY 1"
-    return dict(run.db.execute(query).fetchall())
+def _histograms(
+    run: RunDatabase, value: str, weight: str, view: str, by_source: bool = False
+) -> defaultdict[str | None, dict[int, int]]:
+    """By source, or else under None."""
+    source, join = ("source", "JOIN known_sources USING (unit)") if by_source else ("NULL", "")
+    query = f"SELECT {source}, {value}, {weight} FROM {view} {join} GROUP BY 1, 2 ORDER BY 2"
+    histograms: defaultdict[str | None, dict[int, int]] = defaultdict(dict)
+    for key, item, total in run.db.execute(query).fetchall():
+        histograms[key][item] = total
+    return histograms
+
+
+def _unique(run: RunDatabase, view: str, by_source: bool = False) -> Counter[str | None]:
+    sums = _histograms(run, "0", "sum(unique_tokens)", view, by_source)
+    return Counter({source: total[0] for source, total in sums.items()})
 
 
 def _concentration(units_by_mass: Mapping[int, int]) -> dict[str, Any]:
     if not units_by_mass:
-        return {"units": 0}
+        names = ("kish_support", "entropy_support", "max_unit_share", "unit_mass_quantiles")
+        return {"units": 0, **dict.fromkeys(names)}
     total = sum(mass * units for mass, units in units_by_mass.items())
     squares = sum(mass * mass * units for mass, units in units_by_mass.items())
     shares = np.array(list(units_by_mass)) / total
@@ -81,25 +143,3 @@ def _concentration(units_by_mass: Mapping[int, int]) -> dict[str, Any]:
         "max_unit_share": max(units_by_mass) / total,
         "unit_mass_quantiles": quantiles(units_by_mass),
     }
-
-
-def _unattributed(run: RunDatabase, attributed: int) -> dict[str, Any]:
-    on_loss = run.scope.basis == "loss"
-    # A target past an inserted token is some source's token, so it is not itself inserted.
-    inserted = (
-        "SELECT least(unnest(target_stops), stop - start) - unnest(target_starts) AS size"
-        if on_loss
-        else "SELECT stop - start AS size"
-    )
-    counted = "loss_tokens - padding_loss_tokens" if on_loss else "tokens"
-    row = run.row(
-        f"""
-        SELECT (SELECT coalesce(sum(size), 0) FROM ({inserted} FROM spans WHERE unit IS NULL))
-                   AS inserted_tokens,
-               (SELECT coalesce(sum(stop - start), 0) FROM {BASES[run.scope.basis]}
-                WHERE NOT certain AND unit IS NOT NULL) AS ambiguous_tokens,
-               (SELECT coalesce(sum({counted}), 0) FROM steps) AS unexplained_tokens
-        """
-    )
-    row["unexplained_tokens"] -= attributed + row["inserted_tokens"]
-    return row

@@ -27,8 +27,8 @@ def add_coverage(run: RunDatabase) -> None:
     run.add_table("coverage", coverage.pieces)
     run.add_table("unit_counts", coverage.units)
     run.db.execute(
-        "CREATE VIEW units AS SELECT unit, name, unit_counts.* EXCLUDE (unit) "
-        "FROM unit_counts LEFT JOIN unit_names USING (unit)"
+        "CREATE VIEW units AS SELECT unit, name, unit_counts.* EXCLUDE (unit), source, copies "
+        "FROM unit_counts LEFT JOIN unit_names USING (unit) LEFT JOIN unit_sources USING (unit)"
     )
 
 

@@ -69,7 +69,7 @@ class RunDatabase:
 
     def add_table(self, name: str, table: pa.Table) -> None:
         self.db.register(f"{self.schema}_{name}", table)
-        self.db.execute(f"CREATE VIEW {name} AS FROM {self.schema}_{name}")
+        self.db.execute(f"CREATE OR REPLACE VIEW {name} AS FROM {self.schema}_{name}")
 
     def rows(self, query: str) -> list[dict[str, Any]]:
         result = self.db.execute(query)

@@ -19,6 +19,7 @@ def run_manifest(run: RunDatabase) -> dict[str, Any]:
         "exposure_version": latest["exposure_version"],
         "model": {"name": latest["model"], **{name: latest[name] for name in _MODEL}},
         "hashes": {name: latest[f"{name}_hash"] for name in _HASHES},
+        "corpus": json.loads(latest["corpus"] or "null"),
         "config": json.loads(latest["config"]),
         "attempts": run.rows(
             """

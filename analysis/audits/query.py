@@ -10,12 +10,20 @@ import pyarrow as pa
 from exposure.errors import ExposureError, warn
 from exposure.ledger.schema import TABLES
 
+from .corpora import corpora, join_corpora, name_units
 from .coverage import add_coverage
 from .database import ResumeSteps, RunDatabase, RunPath, Scope, connection, literal
 from .gaps import find_gaps
 
 _STORED = (*TABLES, "manifest")
-VIEWS = (*_STORED, "all_steps", "targets", "attempts", *(f"raw_{table}" for table in _STORED))
+VIEWS = (
+    *_STORED,
+    "all_steps",
+    "pieces",
+    "targets",
+    "attempts",
+    *(f"raw_{table}" for table in _STORED),
+)
 COVERAGE_VIEWS = ("coverage", "units")
 # Coverage costs a sort of every span, so it is left out of queries that cannot refer to it.
 _MAY_NEED_COVERAGE = re.compile(r"\b(coverage|units|show|information_schema|duckdb_\w+)\b", re.I)
@@ -41,7 +49,10 @@ def sql(
                 run = RunDatabase(db, path, scope, f"ledger_{number}")
                 for gap in find_gaps(run).findings:
                     warn(f"{path}: {gap['message']}")
+                known = corpora(run)
+                join_corpora(run, known)
                 if needs_coverage:
+                    name_units(run, known)
                     add_coverage(run)
             db.execute("USE main")
             for view in VIEWS + COVERAGE_VIEWS * bool(needs_coverage):

@@ -33,7 +33,9 @@ class Audit:
     unstepped_tokens: int
 
     D_attributed: int = 0
+    certain_tokens: int = 0
     ambiguous_tokens: int = 0
+    unplaced_tokens: int = 0
     inserted_tokens: int = 0
     unexplained_tokens: int = 0
     D_unique: int | None = None
@@ -52,6 +54,7 @@ class Audit:
     passages: dict[str, float] | None = None
     coverage: float | None = None
     topology: str | None = None
+    sources: dict[str, dict[str, Any]] | None = None
 
     effective_data: dict[str, Any] | None = None
     findings: list[Finding] = field(default_factory=list)

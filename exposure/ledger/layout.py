@@ -5,8 +5,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import ExposureError
-
 ATTEMPT_ID = r"[A-Za-z0-9_.-]{1,100}"
 _FILE_NAME = re.compile(rf"(\d+)-({ATTEMPT_ID})-rank(\d+)(?:-part(\d+))?\.(?:parquet|journal)")
 
@@ -41,10 +39,3 @@ def list_files(folder: Path) -> dict[tuple[WriterId, int], Path]:
         for match in matches
         if match
     }
-
-
-def local_folder(path: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(path):
-        raise ExposureError(f"{path} is a URL, but a ledger is a local folder. Pass a local path.")
-    # Absolute, because a training script may change directory.
-    return Path(path).expanduser().absolute()

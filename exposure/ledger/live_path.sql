@@ -24,7 +24,7 @@ CREATE VIEW steps AS FROM all_steps WHERE status = 'applied';
 CREATE TABLE run_identity AS
 SELECT CASE WHEN coalesce(sum(sequences), 0) = 0 THEN NULL
             WHEN sum(example_rows) > 0 THEN 'example'
-            WHEN sum(declared_rows) > 0 THEN 'source'
+            WHEN sum(declared_rows + aligned_rows) > 0 THEN 'source'
             WHEN 4 * sum(whole_rows) >= sum(sequences) AND 4 * sum(cut_rows) <= sum(whole_rows)
                 THEN 'document'
             ELSE 'passage' END AS identity
@@ -35,14 +35,31 @@ SELECT raw.* EXCLUDE (applied) REPLACE (step + shift AS step)
 FROM raw_segments AS raw JOIN live_path USING (attempt)
 WHERE applied AND step + shift <= last_step;
 
-CREATE VIEW spans AS
+CREATE VIEW manifest AS
+SELECT raw.* FROM raw_manifest AS raw SEMI JOIN live_path USING (attempt);
+
+-- Each index numbers its own documents. `exposure sql` relates several through their hashes.
+CREATE TABLE run_corpora AS
+SELECT DISTINCT corpus_hash FROM manifest
+WHERE attempt IN (SELECT attempt FROM steps WHERE aligned_rows > 0);
+
+CREATE VIEW numbered_spans AS
+FROM raw_spans
+WHERE (SELECT CASE WHEN count(*) < 2 THEN true
+                   ELSE error('This run used several corpora. Query it with `exposure sql`.') END
+       FROM run_corpora);
+
+CREATE VIEW pieces AS
 SELECT raw.* EXCLUDE (applied) REPLACE (step + shift AS step)
-FROM raw_spans AS raw JOIN live_path USING (attempt)
+FROM numbered_spans AS raw JOIN live_path USING (attempt)
 WHERE applied AND step + shift <= last_step
 UNION ALL BY NAME
-SELECT * EXCLUDE (hash, length), hash AS unit, 0::BIGINT AS start, length AS stop
+SELECT * EXCLUDE (hash, length), hash AS unit, 0::BIGINT AS start, length AS stop,
+       'hashed' AS placement
 FROM segments
 WHERE (SELECT identity FROM run_identity) = 'document';
+
+CREATE VIEW spans AS FROM pieces WHERE unit IS NOT NULL OR placement = 'inserted';
 
 -- The source ranges that were loss targets.
 CREATE VIEW targets AS
@@ -60,8 +77,9 @@ SELECT raw.* REPLACE (step + shift AS step)
 FROM raw_evals AS raw JOIN live_path USING (attempt)
 WHERE step + shift <= last_step;
 
-CREATE VIEW manifest AS
-SELECT raw.* FROM raw_manifest AS raw SEMI JOIN live_path USING (attempt);
-
 CREATE VIEW unit_names AS
-SELECT unit, any_value(name) AS name FROM raw_spans WHERE name IS NOT NULL GROUP BY unit;
+SELECT unit, any_value(name) AS name, NULL::BIGINT AS copies
+FROM raw_spans WHERE name IS NOT NULL GROUP BY unit;
+
+CREATE VIEW unit_sources AS
+SELECT unit, min(source) AS source FROM pieces WHERE source IS NOT NULL GROUP BY unit;

@@ -8,9 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..checks import local_folder
 from ..errors import ExposureError
 from .journal import decode_frames
-from .layout import WriterId, list_files, local_folder
+from .layout import WriterId, list_files
 from .schema import MANIFEST, TABLES, require_readable
 
 

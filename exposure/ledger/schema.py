@@ -1,10 +1,28 @@
 """The tables of a ledger. docs/ledger.md explains each column."""
 
+from enum import Enum
+
 import pyarrow as pa
 
 from ..errors import ExposureError
 
 FORMAT_VERSION = 1
+
+
+class Placement(str, Enum):
+    """How a span came by its unit. Those from INSERTED on have none."""
+
+    DECLARED = "declared"
+    MATCHED = "matched"
+    INFERRED = "inferred"
+    GUESSED = "guessed"
+    PARTIAL = "partial"
+    INSERTED = "inserted"
+    UNPLACED = "unplaced"
+    UNEXPLAINED = "unexplained"
+
+
+PLACEMENT_CODES = {placement: code for code, placement in enumerate(Placement)}
 
 _WRITER = [("attempt", pa.string()), ("rank", pa.int32())]
 _STEP = [*_WRITER, ("step", pa.int64())]
@@ -35,6 +53,7 @@ MANIFEST = pa.schema(
         ("canonicalisation_hash", pa.string()),
         ("tokenizer_hash", pa.string()),
         ("corpus_hash", pa.string()),
+        ("corpus", pa.string()),
         ("mixture_hash", pa.string()),
         ("heldout_hash", pa.string()),
         ("config", pa.string()),
@@ -50,6 +69,7 @@ STEP_COUNTS = (
     "padding_tokens",
     "padding_loss_tokens",
     "declared_rows",
+    "aligned_rows",
     "example_rows",
     "whole_rows",
     "cut_rows",
@@ -81,6 +101,10 @@ TABLES = {
             ("stop", pa.int64()),
             ("certain", pa.bool_()),
             *_TARGETS,
+            ("source", pa.string()),
+            ("placement", pa.string()),
+            ("echo", pa.int64()),
+            ("places", pa.int64()),
         ]
     ),
     "segments": pa.schema(

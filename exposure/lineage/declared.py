@@ -9,10 +9,14 @@ import pyarrow as pa
 
 from ..errors import ExposureError
 from ..kernels import Array
+from ..ledger.schema import PLACEMENT_CODES, Placement
 from .batch import ExampleBatch, Spans
 from .pieces import Pieces, measure
 
 MAX_POSITION = 1 << 48
+_DECLARED, _INSERTED = (
+    np.int8(PLACEMENT_CODES[p]) for p in (Placement.DECLARED, Placement.INSERTED)
+)
 
 
 def unit_number(name: str) -> int:
@@ -52,7 +56,7 @@ def declared_pieces(spans: Spans, flags: Array, row_edges: Array, certain: bool)
         np.full(len(rows), certain),
         counts,
         targets,
-        np.array(inserted, bool),
+        np.where(inserted, _INSERTED, _DECLARED),
         pa.array(names, pa.string()) if names.count(None) < len(names) else None,
     )
 
@@ -67,7 +71,7 @@ def example_pieces(batch: ExampleBatch, units: Array) -> Pieces:
         np.full(size, batch.certain),
         np.ones(size, np.int32),
         np.tile(np.array([0, 1], np.int32), (size, 1)),
-        np.zeros(size, bool),
+        np.full(size, _DECLARED),
         batch.names,
     )
 

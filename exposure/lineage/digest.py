@@ -1,6 +1,7 @@
 """Reduces a micro-batch to what the ledger keeps of it."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +17,9 @@ from .padding import looks_padded, mask_from_pad_id
 from .pieces import Pieces, segment_pieces
 from .rows import FED, NEXT_TOKEN, NO_TERMS, TARGET, Rows, scan_rows
 from .wholeness import CUT, TRUSTED, WHOLE, RowJudge
+
+# From rows, their width, and whether their tokens are certain, to their spans in a corpus.
+Align = Callable[[Rows, int, bool], Pieces]
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ class Digest:
 class Digester:
     """Serves one run: it learns the label layout and the delimiters as batches pass."""
 
-    def __init__(self, conventions: Conventions) -> None:
-        self._conventions = conventions
+    def __init__(self, conventions: Conventions, align: Align | None = None) -> None:
+        self._conventions, self._align = conventions, align
         self._labels = LabelReader(conventions.pad_id)
         self._judge = RowJudge(conventions.eos_id, conventions.bos_id)
         self._kind: type | None = None
@@ -98,6 +102,9 @@ class Digester:
         if batch.spans is not None:
             counts["declared_rows"] = len(ids)
             _declare(digest, batch, batch.spans, rows.flags, rows.row_edges)
+        elif self._align is not None:
+            counts["aligned_rows"] = len(ids)
+            digest.spans = self._align(rows, ids.shape[1], batch.certain)
         return digest
 
     def _loss_terms(self, batch: TokenBatch, notes: set[Note]) -> tuple[Array, Array, int, Reading]:
@@ -147,11 +154,11 @@ class Digester:
         return self._judge.judge(rows, batch.ids.shape[1], positions, causal)
 
 
-def load_kernels() -> None:
+def load_kernels(align: Align | None) -> None:
     """Compile or load every kernel now. On the worker, that could race a DataLoader's fork."""
     ids = np.ones((1, 2), np.int32)
     content_hash(ids.ravel())
-    Digester(Conventions(pad_id=0)).digest(TokenBatch(ids, 2, labels=ids))
+    Digester(Conventions(pad_id=0), align).digest(TokenBatch(ids, 2, labels=ids))
 
 
 def _examples(batch: ExampleBatch) -> Digest:

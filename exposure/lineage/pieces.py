@@ -19,8 +19,9 @@ class Pieces:
     certain: Array
     target_counts: Array  # how many of `targets` belong to each piece
     targets: Array  # [start, stop) pairs, as offsets from the piece's start
-    inserted: Array | None = None
+    placements: Array | None = None  # of spans, as in schema.PLACEMENT_CODES
     names: pa.Array | None = None
+    echoes: Array | None = None  # of aligned spans: two rows, `echo` and `places`, 0 for null
 
 
 def segment_pieces(rows: Rows, certain: Array, with_next_tokens: bool) -> Pieces:

@@ -14,6 +14,8 @@ from .updates import Update, Updates
 
 # `observe` raises for a mistake in this many batches. Later, one costs a gap and not the job.
 SET_UP_BATCHES = 32
+# These updates wait for the worker, so that a wrong corpus is called out before the run gets going.
+WATCHED_UPDATES = 3
 
 
 class Intake:
@@ -22,6 +24,7 @@ class Intake:
         tally: Tally,
         *,
         has_model: bool,
+        has_corpus: bool,
         optimizers: int,
         world_size: int,
         read_batch: Callable[[Any], Any] | None,
@@ -42,6 +45,7 @@ class Intake:
         self._plain_keys: tuple[str, ...] | None = None
         self._observed_plain = tally.observed_plain
         self._stepped = False
+        self._watched_updates = WATCHED_UPDATES if has_corpus else 0
         self._pass: Pass | None = None
 
     @property
@@ -170,6 +174,9 @@ class Intake:
                 self._stepped = True
         finally:
             self.channel.send(self._tally.updated, update)
+        if self._watched_updates and not self.channel.saw_device:
+            self._watched_updates -= 1
+            self.channel.call(int)
 
     def _raise_from(self, check: Callable[[], Exception | None]) -> None:
         if self.channel.saw_device:

@@ -35,7 +35,7 @@ def manifest_columns(
             f"config is a {type(config).__name__}. Pass a mapping, a dataclass or a Namespace."
         )
     for name in ("tokenizer", "mixture", "heldout"):
-        columns[f"{name}_hash"] = _hash(plain[name]) if name in plain else None
+        columns[f"{name}_hash"] = _hash(plain[name]) if name in plain else facts.get(f"{name}_hash")
     return columns | {
         "canonicalisation_hash": _hash(CANONICALISATION),
         "config": json.dumps(plain),

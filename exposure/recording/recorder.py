@@ -8,13 +8,14 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from ..checks import whole_number
+from ..alignment.aligner import Aligner
+from ..checks import local_folder, whole_number
 from ..errors import ExposureError
-from ..ledger.layout import local_folder
 from ..ledger.schema import FORMAT_VERSION, require_readable
 from ..ledger.writer import LedgerWriter
-from ..lineage.digest import Digester, load_kernels
+from ..lineage.digest import Align, Conventions, Digester, load_kernels
 from . import options
+from .corpus_option import corpus_facts, open_corpus
 from .intake import Intake
 from .late import late_number
 from .launch import coordinates
@@ -46,6 +47,7 @@ class Recorder:
         model: torch.nn.Module | None = None,
         optimizer: Any = None,
         scaler: Any = None,
+        corpus: Any = None,
         read_batch: Callable[[Any], Any] | None = None,
         eos_id: int | None = None,
         bos_id: int | None = None,
@@ -70,21 +72,31 @@ class Recorder:
             raise ExposureError(f"read_batch is {read_batch!r}. Pass a function of one batch.")
         counts = {"eos_id": eos_id, "bos_id": bos_id, "pad_id": pad_id}
         counts |= {"n_params": n_params, "active_params": active_params}
-        manifest = options.manifest_columns(model_facts(model), counts, flops_per_token, config)
+        if corpus is not None and identity is not None:
+            raise ExposureError("Both corpus and identity are given. A corpus is the identity.")
+        facts = model_facts(model)
+        self.corpus = open_corpus(corpus, self.path, eos_id)
+        known = {name: fact for name, fact in facts.items() if fact is not None}
+        facts |= corpus_facts(self.corpus, self.path) | known
+        manifest = options.manifest_columns(facts, counts, flops_per_token, config)
         conventions = options.conventions(manifest, ignore_index, label_layout, identity)
         start = None if resume_step is None else whole_number("resume_step", resume_step)
         self._manifest = manifest | coordinates(self.path, rank, world_size, attempt)
-        load_kernels()
+        load_kernels(self._aligner(conventions))
 
         self._model = model
         self._restarts = 0
-        self._log = StepLog(LedgerWriter(self.path, self._manifest | {"start_step": start}))
+        self._log = StepLog(
+            LedgerWriter(self.path, self._manifest | {"start_step": start}), self.corpus
+        )
         offers = Offers(model is not None and shifts_its_labels(model))
-        self._tally = Tally(Digester(conventions), self._log, offers, len(optimizers))
+        digester = Digester(conventions, self._aligner(conventions))
+        self._tally = Tally(digester, self._log, offers, len(optimizers))
         self._intake = intake = Intake(
             self._tally,
             has_model=model is not None,
             optimizers=len(optimizers),
+            has_corpus=self.corpus is not None,
             world_size=self._manifest["world_size"],
             read_batch=read_batch,
             as_examples=identity == "example",
@@ -185,6 +197,11 @@ class Recorder:
         raise ExposureError(
             "A Recorder cannot be copied or pickled. Save rec.state_dict() instead."
         )
+
+    def _aligner(self, ids: Conventions) -> Align | None:
+        if self.corpus is None:
+            return None
+        return Aligner(self.corpus, (ids.eos_id, ids.bos_id, ids.pad_id)).spans
 
     def _resume(self, cursor: dict[str, Any]) -> None:
         self._tally.flush()

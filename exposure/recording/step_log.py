@@ -5,16 +5,15 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from ..corpus.corpus import Corpus
 from ..errors import warn
-from ..kernels import Array
 from ..ledger.schema import STEP_COUNTS, TABLES
 from ..ledger.writer import LedgerWriter
 from ..lineage.digest import Digest
-from ..lineage.pieces import Pieces
 from .late import Number
+from .piece_columns import StepPieces, piece_batch
 from .updates import Update
 
 
@@ -27,9 +26,10 @@ class Outcome:
 
 
 class StepLog:
-    def __init__(self, writer: LedgerWriter) -> None:
+    def __init__(self, writer: LedgerWriter, corpus: Corpus | None) -> None:
+        self._corpus = corpus
         self._rows: dict[str, list[dict[str, Any]]] = {"steps": [], "evals": []}
-        self._pieces: dict[str, list[tuple[int, bool, int, Pieces]]] = {"spans": [], "segments": []}
+        self._pieces: dict[str, list[StepPieces]] = {"spans": [], "segments": []}
         self._time, self._waited = time.time(), 0.0
         self._warned: set[str] = set()
         self.begin(writer)
@@ -75,7 +75,7 @@ class StepLog:
         rows, self._rows = self._rows, {table: [] for table in self._rows}
         pieces, self._pieces = self._pieces, {table: [] for table in self._pieces}
         batches = {t: pa.RecordBatch.from_pylist(r, TABLES[t]) for t, r in rows.items() if r}
-        batches |= {t: self._piece_batch(TABLES[t], p) for t, p in pieces.items() if p}
+        batches |= {t: piece_batch(t, p, self._who(), self._corpus) for t, p in pieces.items() if p}
         self.writer.commit(batches, durable=durable)
 
     def close(self) -> None:
@@ -101,41 +101,3 @@ class StepLog:
         if kind not in self._warned:
             self._warned.add(kind)
             warn(message)
-
-    def _piece_batch(
-        self, schema: pa.Schema, entries: list[tuple[int, bool, int, Pieces]]
-    ) -> pa.RecordBatch:
-        steps, applied, micro_batches, pieces = zip(*entries, strict=True)
-        sizes = [len(piece.row) for piece in pieces]
-
-        def joined(name: str) -> Array:
-            return np.concatenate([getattr(piece, name) for piece in pieces])
-
-        starts, lengths, targets = joined("start"), joined("length"), joined("targets")
-        offsets = np.concatenate([[0], np.cumsum(joined("target_counts"))]).astype(np.int32)
-        columns = {
-            **{
-                k: pa.repeat(pa.scalar(v, schema.field(k).type), len(starts))
-                for k, v in self._who().items()
-            },
-            "step": np.repeat(steps, sizes),
-            "applied": np.repeat(applied, sizes),
-            "micro_batch": np.repeat(micro_batches, sizes),
-            "row": joined("row"),
-            "certain": joined("certain"),
-            "target_starts": pa.ListArray.from_arrays(offsets, targets[:, 0]),
-            "target_stops": pa.ListArray.from_arrays(offsets, targets[:, 1]),
-        }
-        if "hash" in schema.names:
-            columns |= {"hash": joined("unit"), "length": lengths}
-        else:
-            names = [
-                pa.nulls(len(p.row), pa.string()) if p.names is None else p.names for p in pieces
-            ]
-            columns |= {
-                "unit": pa.array(joined("unit"), mask=joined("inserted")),
-                "name": pa.concat_arrays(names),
-                "start": starts,
-                "stop": starts + lengths,
-            }
-        return pa.RecordBatch.from_pydict(columns, schema)

@@ -1,0 +1,1 @@
+"""Finds where in the corpus each token of a row came from."""

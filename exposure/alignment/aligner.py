@@ -1,0 +1,86 @@
+"""Aligns one run's batches to its corpus."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..corpus.corpus import Corpus
+from ..errors import warn
+from ..kernels import Array
+from ..ledger.schema import PLACEMENT_CODES
+from ..lineage.pieces import Pieces, measure
+from ..lineage.rows import Rows
+from .insertions import Insertions
+from .neighbours import expect_corpus_start, initial_trust
+from .outcome import ECHO, EDGE, KIND, PLACES, ROW, START, UNIT, conclude
+from .placement import CERTAIN, INSERTED, PARTIAL, PIECE, PLACEMENTS, WORK
+from .review import review
+from .splitting import FIRST_PIECE, PREVIOUS, split_rows
+
+_CODES = np.array([PLACEMENT_CODES[placement] for placement in PLACEMENTS], np.int8)
+_JUDGED_TOKENS, _JUDGED_BATCHES = 256, 3  # either is enough to judge the corpus by
+_RELEARNINGS = 3
+
+
+class Aligner:
+    def __init__(self, corpus: Corpus, special_ids: Iterable[int]) -> None:
+        self.corpus = corpus
+        self._insertions = Insertions(special_ids)
+        self._works = np.zeros(1, WORK)
+        self._work = self._works.view(np.int64)
+        self._met = np.zeros(len(corpus), np.uint8)
+        self._works["met"] = self._met.ctypes.data
+        self._pieces = np.zeros(FIRST_PIECE, PIECE)
+        expect_corpus_start(self._pieces[PREVIOUS])
+        self._trust = initial_trust()
+        self._tokens = self._unexplained = self._batches = 0
+        self._warned = False
+
+    def spans(self, rows: Rows, width: int, certain: bool) -> Pieces:
+        """Targets that turn out not to be the source's are taken out of `rows.flags`."""
+        columns, unexplained = self.align(rows, width)
+        self._judge(rows.fed_tokens, unexplained)
+        lengths, target_counts, targets = measure(rows.flags, columns[EDGE])
+        columns = columns[:, :-1]
+        kinds = columns[KIND] if certain else np.minimum(columns[KIND], PARTIAL)
+        return Pieces(
+            columns[ROW],
+            columns[UNIT],
+            columns[START],
+            lengths,
+            (kinds == CERTAIN) | ((kinds == INSERTED) & (columns[ECHO] == 0)),
+            target_counts,
+            targets,
+            _CODES[kinds],
+            echoes=columns[ECHO : PLACES + 1] * certain,
+        )
+
+    def align(self, rows: Rows, width: int) -> tuple[Array, int]:
+        if len(self._pieces) <= FIRST_PIECE + len(rows.tokens):
+            # Room for a piece a token, of which only the pages written to take memory.
+            grown = np.zeros(FIRST_PIECE + 2 * len(rows.tokens) + 1, PIECE)
+            grown[PREVIOUS], self._pieces = self._pieces[PREVIOUS], grown
+        state = self.corpus.index.records, self._works, self._pieces
+        edges = rows.segment_edges
+        for _ in range(_RELEARNINGS):
+            self._work[:2] = rows.tokens.ctypes.data, self._insertions.strings.ctypes.data
+            split_rows(*state, rows.flags, rows.row_edges, edges, rows.segment_rows, width)
+            if not self._insertions.learn(rows.tokens, *review(*state)):
+                break
+        return conclude(*state, self._trust, self._met, rows.flags, edges, rows.next_tokens)
+
+    def _judge(self, tokens: int, unexplained: int) -> None:
+        self._tokens += tokens
+        self._unexplained += unexplained
+        self._batches += 1
+        enough = self._tokens >= _JUDGED_TOKENS or self._batches >= _JUDGED_BATCHES
+        if enough and not self._warned and 2 * self._unexplained > self._tokens:
+            self._warned = True
+            made_with = (self.corpus.tokenizer or {}).get("name")
+            warn(
+                f"The batches do not match the corpus: {self._unexplained / self._tokens:.0%} of "
+                f"the first {self._tokens:,} tokens are not in {self.corpus.path}. Was it made with "
+                f"another tokenizer{f' ({made_with})' if made_with else ''}, or from other data? "
+                "Stop now and index what this run reads: the ledger keeps no text, so it cannot be "
+                "aligned again later."
+            )

@@ -1,0 +1,184 @@
+"""Splits rows into pieces that each come from one document, and looks each piece up."""
+
+import numpy as np
+
+from ..corpus.keys import WINDOW, seed_span
+from ..corpus.layout import BEGINS, ENDS, FOLLOWED, PRECEDED, Record
+from ..corpus.table import value_at
+from ..corpus.texts import agreement, document_at, role_of, text_of, token_of
+from ..hashing import token_term
+from ..kernels import Array, inner, kernel
+from ..lineage.rows import FED
+from ..memory import int32_at, int64_at
+from .insertions import inserted_at
+from .placement import GUESSED, INSERTED, UNPLACED, add_piece, end_of, put
+from .search import find_document, match_whole, seed_at
+
+_VISITS_A_WINDOW = 24
+_LONGEST_UNSEEDED = 1024
+# Scratch pieces come first, after the last piece of the batch before.
+PREVIOUS, _SEGMENT, _STRETCH, _FOUND, _GAP, FIRST_PIECE = range(6)
+
+
+@kernel
+def split_rows(
+    indexes: Array,
+    works: Array,
+    pieces: Array,
+    flags: Array,
+    row_edges: Array,
+    segment_edges: Array,
+    segment_rows: Array,
+    width: int,
+) -> None:
+    index, work, segment = indexes[0], works[0], pieces[_SEGMENT]
+    work.count = FIRST_PIECE
+    for number, row in enumerate(segment_rows):
+        first, stop = segment_edges[number], segment_edges[number + 1]
+        fed_stop = row_edges[row + 1]
+        while fed_stop > first and not flags[fed_stop - 1] & FED:
+            fed_stop -= 1
+        segment.padded = padded = row_edges[row + 1] - row_edges[row] < width
+        segment.row, segment.first, segment.stop = row, first, min(stop, fed_stop)
+        segment.leads, segment.trails = first == row_edges[row], stop >= fed_stop
+        segment.opens = padded or not segment.leads
+        segment.closes = stop < fed_stop or (padded and stop == fed_stop)
+        while first < segment.stop:
+            first = _split_stretch(index, work, pieces, first)
+
+
+@inner
+def _split_stretch(index: Record, work: Record, pieces: Array, first: int) -> int:
+    """Takes the tokens up to the next two that stand side by side nowhere in the corpus."""
+    segment, tokens = pieces[_SEGMENT], work.tokens
+    opening = role = role_of(index, int32_at(tokens, first))
+    stop, last = first + 1, segment.stop
+    while stop < last and role & FOLLOWED:
+        following = role_of(index, int32_at(tokens, stop))
+        if not following & PRECEDED:
+            break
+        stop, role = stop + 1, following
+    piece = add_piece(work, pieces, segment, first, stop)
+    piece.opens |= first > segment.first or not opening & PRECEDED
+    piece.closes |= stop < last or not role & FOLLOWED
+    if opening and not match_whole(index, work, piece):
+        pieces[_STRETCH] = piece
+        work.count -= 1
+        _split_by_seeds(index, work, pieces)
+    return stop
+
+
+@inner
+def _split_by_seeds(index: Record, work: Record, pieces: Array) -> None:
+    """Where no delimiter shows the boundaries, the matches do."""
+    stretch, found = pieces[_STRETCH], pieces[_FOUND]
+    cursor = window = stretch.first
+    last_window = stretch.stop - seed_span(index)
+    while window <= last_window:
+        if not _longest_match(index, work.tokens, stretch, cursor, window, found):
+            window = min(window + WINDOW // 2, max(last_window, window + 1))
+            continue
+        _split_gap(index, work, pieces, cursor, found.first, found.start == 0)
+        piece = add_piece(work, pieces, stretch, found.first, found.stop)
+        piece.opens |= found.start == 0 and not piece.leads
+        piece.closes |= end_of(found) >= found.body and not piece.trails
+        if not match_whole(index, work, piece) or piece.kind == UNPLACED:
+            put(piece, found.document, found.start, text_of(index, found.document))
+            piece.kind, piece.places = GUESSED, 0
+        cursor = window = found.stop
+    _split_gap(index, work, pieces, cursor, stretch.stop, stretch.closes != 0)
+
+
+@inner
+def _longest_match(
+    index: Record, tokens: int, stretch: Record, cursor: int, window: int, found: Record
+) -> bool:
+    seed = seed_at(index, tokens, window)
+    best = (-1, 0)
+    for entry in range(seed.first, seed.stop if seed.visits <= _VISITS_A_WINDOW else seed.first):
+        position = value_at(index.by_seed, entry)
+        document = document_at(index, position)
+        text = text_of(index, document)
+        for offset in range(WINDOW):
+            first, start = window, position - int64_at(index.starts, document) - offset
+            if not seed.ties >> offset & 1 or start < 0:
+                continue
+            stop = first + agreement(tokens, first, stretch.stop, text, start)
+            if stop - first < seed_span(index):
+                continue
+            closed = stop == stretch.stop or start + stop - first >= text.body
+            while (
+                first > cursor
+                and start
+                and int32_at(tokens, first - 1) == token_of(text, start - 1)
+            ):
+                first, start = first - 1, start - 1
+            # A whole document beats a longer one that the next document's opening happens to fit.
+            score = ((start == 0 or first == stretch.first) + closed, stop - first)
+            if score > best:
+                best, found.first, found.stop = score, first, stop
+                put(found, document, start, text)
+    return best[0] >= 0
+
+
+@inner
+def _split_gap(
+    index: Record, work: Record, pieces: Array, first: int, stop: int, closes: bool
+) -> None:
+    """Finds insertions, and documents that have no seed of their own."""
+    stretch, gap, span = pieces[_STRETCH], pieces[_GAP], seed_span(index)
+    gap.row, gap.padded, gap.first, gap.stop = stretch.row, stretch.padded, first, stop
+    gap.leads = stretch.leads and first == stretch.first
+    gap.trails = stretch.trails and stop == stretch.stop
+    gap.opens, gap.closes = stretch.opens or first > stretch.first, closes
+    cursor = first
+    while cursor < stop and cursor - gap.first < 2 * span:
+        at_boundary = cursor == gap.first and gap.opens != 0
+        if at_boundary and cursor > stretch.first and _take_rest(index, work, pieces):
+            return
+        limit = min(stop, cursor + (_LONGEST_UNSEEDED if at_boundary else 2 * span))
+        length = _longest_document(index, work.tokens, cursor, limit)
+        # Away from a boundary, a tiny document is more likely a word of another.
+        is_document = length > 0 and (at_boundary or 2 * length >= index.gram)
+        if not is_document:
+            length = inserted_at(work, cursor, stop, False, gap.trails != 0)
+            length *= cursor == gap.first or cursor + length == stop
+        if not length:
+            cursor += 1
+            continue
+        if cursor > gap.first:
+            before = add_piece(work, pieces, gap, gap.first, cursor)
+            before.closes = True
+            match_whole(index, work, before)
+        piece = add_piece(work, pieces, gap, cursor, cursor + length)
+        piece.opens, piece.closes = piece.opens or not piece.leads, piece.closes or not piece.trails
+        if is_document:
+            match_whole(index, work, piece)
+        else:
+            piece.kind = INSERTED
+        cursor += length
+        gap.first, gap.opens, gap.leads = cursor, True, False
+    was_tried = gap.first == stretch.first and stop == stretch.stop
+    if gap.first < stop and (was_tried or not _take_rest(index, work, pieces)):
+        add_piece(work, pieces, gap, gap.first, stop)
+
+
+@inner
+def _take_rest(index: Record, work: Record, pieces: Array) -> bool:
+    gap = pieces[_GAP]
+    matched = match_whole(index, work, add_piece(work, pieces, gap, gap.first, gap.stop))
+    work.count -= not matched
+    return matched
+
+
+@inner
+def _longest_document(index: Record, tokens: int, first: int, limit: int) -> int:
+    key, longest = np.uint64(0), 0
+    for last in range(first, limit if role_of(index, int32_at(tokens, first)) & BEGINS else first):
+        token = int32_at(tokens, last)
+        key += token_term(token, last - first)
+        if role_of(index, token) & ENDS:
+            stop = last + 1 + (last + 1 < limit and int32_at(tokens, last + 1) == index.closer)
+            if find_document(index, tokens, first, stop, last + 1 - first, key) >= 0:
+                longest = stop - first
+    return longest

@@ -1,0 +1,1 @@
+"""The corpus index: where every document lies, and tables that find it from its tokens."""

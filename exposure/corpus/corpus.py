@@ -1,0 +1,136 @@
+"""The front door to a corpus index."""
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ..checks import local_folder
+from ..kernels import Array
+from .build import build_index
+from .formats.discovery import file_inputs
+from .formats.in_memory import listed_inputs
+from .formats.options import ReadOptions
+from .stored import LABELS, MappedIndex, read_description, require_whole
+from .tables import Progress
+
+Location = str | os.PathLike[str]
+
+
+class Corpus:
+    """An index of tokenized documents, for `Recorder(corpus=...)`. See docs/corpus.md."""
+
+    def __init__(self, path: Location, *, check_files: bool = True) -> None:
+        """Without `check_files`, only what the index itself holds can be read."""
+        self.path = local_folder(path, "an index")
+        self._description = described = read_description(self.path)
+        require_whole(self.path, described)
+        self.hash: str = described["hash"]
+        self.eos_id: int | None = None if described["eos_id"] < 0 else described["eos_id"]
+        self.tokenizer: dict[str, Any] | None = described["tokenizer"]
+        self.largest_id: int = described["largest_id"]
+        self.sources: dict[str, dict[str, int]] = {
+            source["name"]: {key: count for key, count in source.items() if key != "name"}
+            for source in described["sources"]
+        }
+        self.tokens, self.units, self.unique_tokens = (
+            sum(source[key] for source in self.sources.values())
+            for key in ("tokens", "units", "unique_tokens")
+        )
+        if check_files:
+            self.index = MappedIndex.open(self.path, described)
+
+    @classmethod
+    def build(
+        cls,
+        documents: Iterable[Any],
+        path: Location,
+        *,
+        eos_id: int | None = None,
+        overwrite: bool = False,
+    ) -> "Corpus":
+        """Index sequences of token ids, with or without their trailing `eos_id`.
+
+        A document may also be a mapping with `input_ids`, and perhaps `id` and `source`. A mapping
+        from source names to their documents is read as several sources.
+        """
+        folder, reading = local_folder(path, "an index"), ReadOptions(eos_id=eos_id)
+        return cls(build_index(listed_inputs(documents), folder, reading, overwrite=overwrite))
+
+    @classmethod
+    def from_files(
+        cls,
+        files: Location | Sequence[Location],
+        path: Location,
+        *,
+        overwrite: bool = False,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> "Corpus":
+        """What `exposure index` does. `options` are its options, with underscores."""
+        folder = local_folder(path, "an index")
+        reading = ReadOptions(**options)
+        given = [files] if isinstance(files, str | os.PathLike) else files
+        inputs = file_inputs([os.fspath(file) for file in given], reading)
+        return cls(build_index(inputs, folder, reading, overwrite=overwrite, progress=progress))
+
+    def __len__(self) -> int:
+        """The number of documents, copies included."""
+        return int(self._description["documents"])
+
+    def __repr__(self) -> str:
+        return f"Corpus({str(self.path)!r}): {len(self):,} documents, {self.tokens:,} tokens"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Corpus, (self.path,)
+
+    def summary(self) -> dict[str, Any]:
+        names = ("hash", "tokens", "units", "unique_tokens", "eos_id", "tokenizer", "sources")
+        return {"path": str(self.path), "documents": len(self)} | {
+            name: getattr(self, name) for name in names
+        }
+
+    def documents(self, numbers: Any = None) -> pa.Table:
+        """For each document, or each of `numbers`: its unit, hash, source, name and copies."""
+        numbers = np.arange(len(self)) if numbers is None else np.asarray(numbers, np.int64)
+        origins = self._array("origins", np.int32)
+        units = np.where(origins[numbers] < 0, numbers, origins[numbers])
+        return pa.table(
+            {
+                "document": numbers,
+                "unit": units,
+                "hash": self._array("hashes", np.int64)[numbers],
+                "source": self.sources_of(numbers),
+                "name": self._names(numbers),
+                "copies": -origins[units].astype(np.int64),
+            }
+        )
+
+    def sources_of(self, documents: Array) -> pa.Array:
+        firsts, numbers, names = self._source_runs
+        return names.take(numbers[np.searchsorted(firsts, documents.astype(np.int32), "right") - 1])
+
+    @cached_property
+    def _source_runs(self) -> tuple[Array, Array, pa.Array]:
+        firsts, numbers = self._array("sources", np.int32).reshape(-1, 2).T
+        return np.ascontiguousarray(firsts), numbers, pa.array(list(self.sources), pa.string())
+
+    def _array(self, name: str, dtype: type) -> Array:
+        return np.memmap(self.path / name, dtype, "r").view(np.ndarray)
+
+    def _names(self, documents: Array) -> pa.Array:
+        """The name given, or else the file and the document's number in it."""
+        inputs = self._description["inputs"]
+        firsts = np.array([given["first_document"] for given in inputs])
+        within = np.searchsorted(firsts, documents, "right") - 1
+        files = pa.array([given["name"] for given in inputs]).take(within)
+        numbers = pa.array(documents - firsts[within]).cast(pa.string())
+        stored = pq.read_table(Path(self.path, LABELS), partitioning=None)["name"]
+        given = stored.take(pa.array(documents, mask=documents >= len(stored)))
+        return pc.coalesce(given, pc.binary_join_element_wise(files, numbers, "#"))

@@ -1,0 +1,64 @@
+"""The keys of the look-up tables. A document and a row that hold the same tokens get the same key.
+
+Stored indexes depend on every constant here.
+"""
+
+import numpy as np
+
+from ..hashing import mix, token_term
+from ..kernels import inner
+from .layout import Record
+from .texts import stored_token
+
+# Of this many consecutive grams, the one with the least hash is a seed. So every copy of a passage
+# of `seed_span` tokens is found by one look-up.
+WINDOW = 21
+ROLL = np.uint64(0x9E3779B97F4A7C15)
+_SPREAD = np.uint64(0xD6E8FEB86659FD93)
+# The bits that each token, from a document's edge inwards, adds to its key. They sum to 64.
+_EDGE_BITS = (8, 8, 6, 5, 4, 3, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2)
+
+
+@inner
+def seed_span(index: Record) -> int:
+    return int(index.gram + WINDOW - 1)
+
+
+@inner
+def roll_power(gram: int) -> np.uint64:
+    power = np.uint64(1)
+    for _ in range(gram):
+        power *= ROLL
+    return power
+
+
+@inner
+def gram_order(rolled: np.uint64) -> np.uint64:
+    return (rolled ^ (rolled >> np.uint64(32))) * _SPREAD + ROLL
+
+
+@inner
+def seed_key(order: np.uint64) -> np.uint64:
+    """Least hashes are small, and a table needs its keys spread evenly."""
+    return mix(order)
+
+
+@inner
+def content_key(address: int, width: int, size: int) -> np.uint64:
+    total = np.uint64(0)
+    for position in range(size):
+        total += token_term(stored_token(address, width, position), position)
+    return total
+
+
+@inner
+def edge_keys(address: int, width: int, size: int, from_tail: bool) -> tuple[np.uint64, np.uint64]:
+    """The range of keys of all documents that begin, or end, with these tokens."""
+    key = state = np.uint64(0)
+    free = 64
+    for depth in range(min(size, len(_EDGE_BITS))):
+        token = stored_token(address, width, size - 1 - depth if from_tail else depth)
+        state = mix(state + np.uint64(token))
+        free -= _EDGE_BITS[depth]
+        key |= state >> np.uint64(64 - _EDGE_BITS[depth]) << np.uint64(free)
+    return key, key | (~np.uint64(0) >> np.uint64(64 - free) if free else np.uint64(0))

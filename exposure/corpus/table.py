@@ -1,0 +1,160 @@
+"""A sorted table from 64-bit keys to numbers, in four to seven bytes an entry.
+
+A key's top bits choose a bucket and are not stored, the next few are, and the rest are dropped: a
+look-up returns every true entry and a few others. It is sorted in 256 parts, to bound memory.
+"""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from pathlib import Path
+
+import numpy as np
+
+from ..kernels import Array, inner, kernel
+from ..memory import int64_at
+from .layout import Record
+from .parallel import in_order
+
+_PART_BITS = 8
+_PARTS = 1 << _PART_BITS
+_ENTRIES_A_BUCKET = 8
+_ENTRIES_A_TASK = 1 << 18
+
+
+class TableBuilder:
+    def __init__(self, folder: Path, name: str, values_below: int, kept_bits: int) -> None:
+        self._folder, self._name = folder, name
+        self.value_bits = max(values_below - 1, 1).bit_length()
+        self._entry_bytes = -(-(self.value_bits + kept_bits) // 8)
+        self._spill = folder / f"{name}.spill"
+        self._spill.touch()
+        self._edges: list[Array] = []  # for each call of `add`, where its parts lie in the spill
+        self._count = 0
+        self._adding = threading.Lock()
+
+    def add(self, keys: Array, values: Array) -> None:
+        entries, edges = _partition(keys, values, self.value_bits)
+        with self._adding, open(self._spill, "ab") as spill:
+            spill.write(entries.data)
+            self._edges.append(edges + self._count)
+            self._count += len(entries)
+
+    def sorted_parts(self, pool: Executor) -> Iterator[Array]:
+        """Each entry is the key without its top byte, above the value."""
+        spill = np.memmap(self._spill, np.uint64, "r").view(np.ndarray) if self._count else None
+
+        def sort(part: int) -> Array:
+            if spill is None:
+                return np.empty(0, np.uint64)
+            entries = np.concatenate([spill[e[part] : e[part + 1]] for e in self._edges])
+            entries.sort()
+            return entries
+
+        step = max(1, _ENTRIES_A_TASK * _PARTS // max(self._count, 1))
+        groups = (range(first, min(first + step, _PARTS)) for first in range(0, _PARTS, step))
+        for group in in_order(pool, lambda parts: [sort(part) for part in parts], groups):
+            yield from group
+
+    def write(self, parts: Iterator[Array]) -> dict[str, int]:
+        """Returns the sizes that a look-up needs."""
+        spare = 64 - self.value_bits
+        bits = min(max((self._count // _ENTRIES_A_BUCKET).bit_length() - 1 - _PART_BITS, 0), spare)
+        rest_bits = min(8 * self._entry_bytes - self.value_bits, spare - bits)
+        written = 0
+        with (
+            open(self._folder / f"{self._name}.entries", "wb") as entries,
+            open(self._folder / f"{self._name}.buckets", "wb") as buckets,
+        ):
+            buckets.write(bytes(8))
+            for part in parts:
+                packed, ends = _pack(part, bits, rest_bits, self.value_bits, self._entry_bytes)
+                entries.write(packed.data)
+                buckets.write((ends + written).data)
+                written += int(ends[-1])
+            entries.write(bytes(8))  # entries are read eight bytes at a time
+        self._spill.unlink()
+        return {
+            "bucket_bits": bits + _PART_BITS,
+            "rest_bits": rest_bits,
+            "value_bits": self.value_bits,
+            "entry_bytes": self._entry_bytes,
+        }
+
+
+@inner
+def find(table: Record, least: np.uint64, most: np.uint64) -> tuple[int, int]:
+    """The range of entries whose keys may lie from `least` to `most`."""
+    return _bound(table, least, 0), _bound(table, most, 1)
+
+
+@inner
+def stored_bits(table: Record) -> int:
+    return int(table.bucket_bits + table.rest_bits)
+
+
+@inner
+def sorted_bits(table: Record) -> int:
+    return int(min(64 + _PART_BITS - table.value_bits, 64))
+
+
+@inner
+def value_at(table: Record, entry: int) -> int:
+    return int(_entry(table, entry) & ((1 << table.value_bits) - 1))
+
+
+@inner
+def _entry(table: Record, entry: int) -> int:
+    word = int64_at(table.entries + entry * table.entry_bytes, 0)
+    return int(word & ((1 << (table.value_bits + table.rest_bits)) - 1))
+
+
+@inner
+def _bound(table: Record, key: np.uint64, past: int) -> int:
+    kept = np.int64(key >> np.uint64(64 - stored_bits(table)))
+    bucket = kept >> table.rest_bits
+    wanted = (kept - (bucket << table.rest_bits) + past) << table.value_bits
+    low, high = int64_at(table.buckets, bucket), int64_at(table.buckets, bucket + 1)
+    while low < high:
+        middle = (low + high) >> 1
+        below = _entry(table, middle) < wanted
+        low, high = middle + 1 if below else low, high if below else middle
+    return low
+
+
+@kernel
+def _partition(keys: Array, values: Array, value_bits: int) -> tuple[Array, Array]:
+    edges = np.zeros(_PARTS + 2, np.int64)
+    for i in range(len(keys)):
+        edges[np.int64(keys[i] >> np.uint64(64 - _PART_BITS)) + 2] += 1
+    for part in range(2, _PARTS + 2):
+        edges[part] += edges[part - 1]
+    entries, shift = np.empty(len(keys), np.uint64), np.uint64(value_bits)
+    for i in range(len(keys)):
+        slot = np.int64(keys[i] >> np.uint64(64 - _PART_BITS)) + 1
+        kept = keys[i] << np.uint64(_PART_BITS) >> shift << shift
+        entries[edges[slot]] = kept | np.uint64(values[i])
+        edges[slot] += 1
+    return entries, edges[:-1]
+
+
+@kernel
+def _pack(
+    entries: Array, bucket_bits: int, rest_bits: int, value_bits: int, entry_bytes: int
+) -> tuple[Array, Array]:
+    packed = np.empty(len(entries) * entry_bytes, np.uint8)
+    ends = np.zeros(1 << bucket_bits, np.int64)
+    filled = 0
+    for i in range(len(entries)):
+        if i and entries[i] == entries[i - 1]:
+            continue  # tasks overlap, and a seed listed twice would pass for two copies
+        kept = np.int64(entries[i] >> np.uint64(64 - bucket_bits - rest_bits))
+        value = np.int64(entries[i]) & ((1 << value_bits) - 1)
+        word = (kept & ((1 << rest_bits) - 1)) << value_bits | value
+        for byte in range(entry_bytes):
+            packed[filled + byte] = word >> 8 * byte
+        filled += entry_bytes
+        ends[kept >> rest_bits] += 1
+    for bucket in range(1, len(ends)):
+        ends[bucket] += ends[bucket - 1]
+    return packed[:filled], ends
