@@ -80,7 +80,10 @@ def real_text(name: str, folder: Path) -> None:
     np.concatenate(documents).tofile(tokens)
     size, traced = tokens.stat().st_size // 2, workloads.traced(documents)
     ours, theirs = seconds(build, tokens), seconds(build_peer, tokens, repeats=1)
-    corpus, peer = build(tokens), MemmapIndex(str(tokens), str(folder / f"{name}.table"), VOCABULARY)
+    corpus, peer = (
+        build(tokens),
+        MemmapIndex(str(tokens), str(folder / f"{name}.table"), VOCABULARY),
+    )
     own_files = list(corpus.path.iterdir())
     print(
         f"{name}, {size / 1e6:.1f}M tokens: built at {size / ours / 1e6:.0f}M/s against "

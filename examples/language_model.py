@@ -1,4 +1,4 @@
-"""Trains a small byte-level transformer on the docstrings of Python's standard library.
+"""Trains a small byte-level transformer on text from Python's standard library.
 
     python examples/language_model.py runs/lm
     exposure audit runs/lm
@@ -15,45 +15,30 @@ from pathlib import Path
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, TensorDataset
 
 import exposure  # exposure
 
-EOS, PAD, VOCABULARY = 256, 257, 258
-CONTEXT, BATCH_SIZE, EPOCHS, EXAMPLES = 96, 32, 3, 3000
+EOS, VOCABULARY = 256, 257
+CONTEXT, BATCH_SIZE, EPOCHS, DOCUMENTS = 128, 16, 3, 1200
 
 
-def docstring_summaries() -> list[str]:
-    """The first paragraph of each docstring. Some occur several times, as in any real corpus."""
-    summaries = []
+def library_texts() -> dict[str, list[bytes]]:
+    """Two sources. Some texts occur several times, as in any real corpus."""
+    texts: dict[str, list[bytes]] = {"docstrings": [], "messages": []}
     for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
         for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.FunctionDef | ast.ClassDef) and (
-                doc := ast.get_docstring(node)
-            ):
-                summaries.append(" ".join(doc.split("\n\n")[0].split()))
-    random.Random(0).shuffle(summaries)
-    return summaries[:EXAMPLES]
+            if isinstance(node, ast.FunctionDef) and (doc := ast.get_docstring(node)):
+                texts["docstrings"].append(" ".join(doc.split()).encode(errors="replace")[:400])
+            elif isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call):
+                texts["messages"].append(ast.unparse(node.exc).encode(errors="replace"))
+    return {source: random.Random(0).sample(found, len(found)) for source, found in texts.items()}
 
 
-class Texts(Dataset[torch.Tensor]):
-    def __init__(self, texts: list[str]) -> None:
-        self.texts = texts
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    def __getitem__(self, index: int) -> torch.Tensor:
-        return torch.tensor([*self.texts[index].encode(errors="replace"), EOS][:CONTEXT])
-
-
-def collate(examples: list[torch.Tensor]) -> dict[str, torch.Tensor]:
-    ids = nn.utils.rnn.pad_sequence(examples, batch_first=True, padding_value=PAD)
-    return {
-        "input_ids": ids,
-        "attention_mask": (ids != PAD).long(),
-        "labels": ids.masked_fill(ids == PAD, -100),
-    }
+def pack(documents: list[bytes]) -> torch.Tensor:
+    """Concatenate and chunk, which leaves no trace of the documents."""
+    stream = torch.tensor([token for document in documents for token in (*document, EOS)])
+    return stream[: len(stream) // CONTEXT * CONTEXT].view(-1, CONTEXT)
 
 
 class LanguageModel(nn.Module):
@@ -68,7 +53,7 @@ class LanguageModel(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, VOCABULARY))
 
     def forward(self, input_ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """The mean next-token loss. Padding is on the right, where causal attention never looks."""
+        """The mean next-token loss."""
         length = input_ids.shape[1]
         causal = nn.Transformer.generate_square_subsequent_mask(length)
         hidden = self.tokens(input_ids) + self.positions.weight[:length]
@@ -80,27 +65,26 @@ class LanguageModel(nn.Module):
 
 def train(ledger: Path) -> None:
     torch.manual_seed(0)
-    texts = docstring_summaries()
-    held_out = set(texts[: len(texts) // 20])
-    training = [text for text in texts if text not in held_out]
-    validation = collate(list(Texts(sorted(held_out))))  # type: ignore[call-overload]
-    loader = DataLoader(
-        Texts(training), BATCH_SIZE, shuffle=True, collate_fn=collate, num_workers=2
-    )
+    texts = library_texts()
+    corpus = {"docstrings": texts["docstrings"][:DOCUMENTS], "messages": texts["messages"][:200]}
+    mixture = corpus["docstrings"] + 3 * corpus["messages"]
+    held_out = pack([t for t in texts["docstrings"][-100:] if t not in corpus["docstrings"]])
     model = LanguageModel()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, EPOCHS * len(loader))
-    print(f"Training on {len(training):,} docstrings. Loss by chance: {math.log(VOCABULARY):.2f}")
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
+    print(f"Training on {len(mixture):,} texts. Loss by chance: {math.log(VOCABULARY):.2f}")
 
-    with exposure.Recorder(ledger, model=model, optimizer=optimizer) as rec:  # exposure
+    with exposure.Recorder(  # exposure
+        ledger, model=model, optimizer=optimizer, corpus=corpus, eos_id=EOS
+    ) as rec:
         for epoch in range(1, EPOCHS + 1):
-            for batch in rec.wrap(loader):  # exposure
-                model(batch["input_ids"], batch["labels"]).backward()
+            random.Random(epoch).shuffle(mixture)
+            loader = DataLoader(TensorDataset(pack(mixture)), BATCH_SIZE, num_workers=2)
+            for (ids,) in rec.wrap(loader):  # exposure
+                model(ids, labels=ids).backward()
                 optimizer.step()
                 optimizer.zero_grad()
-                schedule.step()
             with torch.no_grad():
-                loss = model(validation["input_ids"], validation["labels"])
+                loss = model(held_out, labels=held_out)
             rec.log_eval(loss)  # exposure, optional
             print(f"Epoch {epoch}: held-out loss {loss:.2f}")
 

@@ -21,5 +21,8 @@ def kernel(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """For functions that only kernels call. Having no Python entry, they compile faster."""
-    return cast(Function, register_jitable(function))
+    """For functions that only kernels call. Having no Python entry, they compile faster.
+
+    They allocate nothing, and so need not count references to the arrays they are passed.
+    """
+    return register_jitable(_nrt=False)(function)

@@ -103,7 +103,8 @@ def _identity(run: RunDatabase, counts: Mapping[str, Any]) -> Iterator[Finding]:
             "info",
             "The rows look like cuts from a token stream, whose repeats row hashes cannot show. "
             "Totals are exact; there is no D_unique.",
-            "Pass corpus=, or declare spans. If every row is a whole example, pass identity='document'.",
+            "Pass corpus=, or declare spans. If every row is a whole example, pass "
+            "identity='document'.",
         )
         return
     rows = run.row("SELECT sum(aligned_rows) AS aligned, sum(declared_rows) AS declared FROM steps")
@@ -137,8 +138,8 @@ def _identity(run: RunDatabase, counts: Mapping[str, Any]) -> Iterator[Finding]:
     yield finding(
         "unattributed",
         "warning" if faulty > 0.01 * total else "info",
-        f"{unexplained:,} tokens have no identity and {ambiguous:,} an uncertain one "
-        f"({share:.2%} in all), so D_unique is known only within its bounds.",
+        f"{share:.2%} of the tokens have no certain identity ({ambiguous:,} ambiguous, "
+        f"{unexplained:,} unexplained), so D_unique is known only within its bounds.",
         fix,
         tokens=unexplained + ambiguous,
         share=share,

@@ -79,8 +79,8 @@ class Aligner:
             made_with = (self.corpus.tokenizer or {}).get("name")
             warn(
                 f"The batches do not match the corpus: {self._unexplained / self._tokens:.0%} of "
-                f"the first {self._tokens:,} tokens are not in {self.corpus.path}. Was it made with "
-                f"another tokenizer{f' ({made_with})' if made_with else ''}, or from other data? "
-                "Stop now and index what this run reads: the ledger keeps no text, so it cannot be "
-                "aligned again later."
+                f"the first {self._tokens:,} tokens are not in {self.corpus.path}. Was it made "
+                f"with another tokenizer{f' ({made_with})' if made_with else ''}, or from other "
+                "data? Stop now and index what this run reads: the ledger keeps no text, so it "
+                "cannot be aligned again later."
             )

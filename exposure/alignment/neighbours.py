@@ -7,7 +7,7 @@ import numpy as np
 
 from ..corpus.layout import Record
 from ..corpus.texts import stands_at, text_of, unit_of
-from ..kernels import Array, inner
+from ..kernels import Array, inner, kernel
 from ..memory import int32_at, int64_at
 from .placement import (
     BY_CONTINUATION,
@@ -37,7 +37,7 @@ def expect_corpus_start(previous: Record) -> None:
     previous["kind"], previous["row"], previous["document"] = BY_SUCCESSION, -1, -1
 
 
-@inner
+@kernel
 def follow_neighbours(index: Record, work: Record, pieces: Array, trust: Array) -> None:
     order, count = np.empty(work.count, np.int64), 1
     order[0] = PREVIOUS

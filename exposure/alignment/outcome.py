@@ -99,15 +99,13 @@ def _name_echoes(
         elif anchored and not (piece.kind == UNEXPLAINED and piece.opens and piece.closes):
             # The same row again, with the same certain text in it.
             if not row_key:
-                row_key = content_key(
-                    tokens + 4 * origin, 4, pieces[stop - 1].stop - origin
-                )
+                row_key = content_key(tokens + 4 * origin, 4, pieces[stop - 1].stop - origin)
             echo, places = row_key + mix(np.uint64(piece.first - origin)), 1
         else:
             echo = content_key(tokens + 4 * piece.first, 4, piece.stop - piece.first)
             # Whole documents that are equal are one unit, in the corpus or not.
             is_whole = piece.opens and piece.closes and _between_documents(pieces, number)
-            places = np.int64(is_whole) if piece.kind == UNEXPLAINED else piece.places
+            places = int(is_whole) if piece.kind == UNEXPLAINED else piece.places
         columns[ECHO, number], columns[PLACES, number] = np.int64(echo), places
 
 

@@ -145,7 +145,7 @@ def _drop_stray_matches(work: Record, pieces: Array) -> None:
 
 @inner
 def _doubt_fragments(index: Record, work: Record, pieces: Array) -> None:
-    """A fragment is certain only on the premise that it is from the corpus, and was cut by its row."""
+    """A fragment is certain only if it is from the corpus, and was cut by its row alone."""
     tokens = foreign = rearranged = 0
     for piece in pieces[FIRST_PIECE : work.count]:
         tokens += piece.stop - piece.first

@@ -11,7 +11,7 @@ from ..kernels import Array, inner, kernel
 from ..lineage.rows import FED
 from ..memory import int32_at, int64_at
 from .insertions import inserted_at
-from .placement import GUESSED, INSERTED, UNPLACED, add_piece, end_of, put
+from .placement import CERTAIN, GUESSED, INSERTED, UNPLACED, add_piece, end_of, put
 from .search import find_document, match_whole, seed_at
 
 _VISITS_A_WINDOW = 24
@@ -32,7 +32,8 @@ def split_rows(
     width: int,
 ) -> None:
     index, work, segment = indexes[0], works[0], pieces[_SEGMENT]
-    work.count = FIRST_PIECE
+    work.count, tokens, closer = FIRST_PIECE, work.tokens, index.closer
+    closer_ends = closer >= 0 and not role_of(index, closer) & FOLLOWED
     for number, row in enumerate(segment_rows):
         first, stop = segment_edges[number], segment_edges[number + 1]
         fed_stop = row_edges[row + 1]
@@ -44,7 +45,54 @@ def split_rows(
         segment.opens = padded or not segment.leads
         segment.closes = stop < fed_stop or (padded and stop == fed_stop)
         while first < segment.stop:
-            first = _split_stretch(index, work, pieces, first)
+            stop = first
+            if closer_ends and (first == segment.first or int32_at(tokens, first - 1) == closer):
+                stop = _take_up_to_closer(index, work, pieces, first)
+            first = stop if stop > first else _split_stretch(index, work, pieces, first)
+
+
+@inner
+def _take_up_to_closer(index: Record, work: Record, pieces: Array, first: int) -> int:
+    """The short way for the usual stretch. Returns `first` if it does not match as it is."""
+    segment, last, tokens = pieces[_SEGMENT], pieces[work.count - 1], work.tokens
+    if first > segment.first and last.kind >= GUESSED and last.document + 1 < index.documents:
+        text = text_of(index, last.document + 1)
+        stop = first + text.size
+        fits = text.body < text.size and stop <= segment.stop
+        if fits and agreement(tokens, first, stop, text, 0) == text.size:
+            piece = add_piece(work, pieces, segment, first, stop)
+            put(piece, last.document + 1, 0, text)
+            piece.kind, piece.places, piece.opens, piece.closes = CERTAIN, 1, True, True
+            return int(stop)
+    stop, closer = first, index.closer
+    while stop + 16 <= segment.stop:
+        closers = 0
+        for i in range(16):
+            closers |= int32_at(tokens, stop + i) == closer
+        if closers:
+            break
+        stop += 16
+    closed = False
+    while stop < segment.stop and not closed:
+        closed, stop = int32_at(tokens, stop) == closer, stop + 1
+    piece = add_piece(work, pieces, segment, first, stop)
+    piece.opens |= first > segment.first or not role_of(index, int32_at(tokens, first)) & PRECEDED
+    piece.closes |= closed
+    if match_whole(index, work, piece) and (
+        piece.kind != UNPLACED or _is_native(index, tokens, piece)
+    ):
+        return stop
+    work.count -= 1
+    return first
+
+
+@inner
+def _is_native(index: Record, tokens: int, piece: Record) -> bool:
+    """An unplaced piece has been compared with nothing, so it may hold an insertion."""
+    native = True
+    for i in range(piece.first, piece.stop):
+        native &= role_of(index, int32_at(tokens, i)) != 0
+    return native
 
 
 @inner

@@ -28,4 +28,4 @@ def run_demo(output: Path | None, as_json: bool) -> None:
     print_audit(audit(output, preset="muennighoff2023"), as_json)
     if not as_json:
         folder = printable(shlex.quote(str(output)))
-        print(f"\nNext: exposure sql {folder} 'FROM units ORDER BY tokens DESC LIMIT 5'")
+        print(f"\nNext: exposure sql {folder} 'FROM units ORDER BY copies DESC LIMIT 5'")

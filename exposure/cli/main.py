@@ -3,7 +3,7 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -45,6 +45,51 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+def _named(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+@app.command()
+def index(
+    files: Annotated[
+        list[str], typer.Argument(help="Files or folders, each perhaps as SOURCE=PATH.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A new folder for the index.")],
+    tokenizer: Annotated[
+        str | None,
+        _named("NAME", "For text: a Hugging Face name or folder, a tokenizer.json, or 'bytes'."),
+    ] = None,
+    eos_id: Annotated[int | None, _named("ID", "The token that ends each document.")] = None,
+    bos_id: Annotated[
+        int | None, _named("ID", "Divide a file of bare tokens before this one.")
+    ] = None,
+    dtype: Annotated[str | None, _named("TYPE", "Of bare tokens: uint8, uint16, uint32.")] = None,
+    column: Annotated[str | None, _named("NAME", "Holds the tokens or the text.")] = None,
+    name_column: Annotated[str | None, _named("NAME", "Names each document. Default: id.")] = None,
+    source_column: Annotated[str | None, _named("NAME", "Gives each document's source.")] = None,
+    split: Annotated[str, _named("file|line|paragraph", "What a document is, in text.")] = "file",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace another index.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Index a corpus, for Recorder(corpus=...)."""
+    from .indexing import run_index
+
+    run_index(
+        files,
+        output,
+        as_json,
+        tokenizer=tokenizer,
+        eos_id=eos_id,
+        bos_id=bos_id,
+        dtype=dtype,
+        column=column,
+        name_column=name_column,
+        source_column=source_column,
+        split=split,
+        overwrite=overwrite,
+    )
 
 
 @app.command()
@@ -113,7 +158,7 @@ def demo(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Train a small language model on Python's own docstrings, offline, and audit the run."""
+    """Train a small language model on Python's own library, offline, and audit the run."""
     from .demo import run_demo
 
     run_demo(output, as_json)

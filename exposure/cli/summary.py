@@ -20,6 +20,7 @@ _IDENTITIES = {
 _COLOURS = {"error": "bold red", "warning": "yellow", "info": "dim"}
 _BAR_WIDTH = 24
 _MOST_BARS = 8
+_MOST_SOURCES = 12
 
 
 def print_audit(audit: Audit, as_json: bool) -> None:
@@ -31,7 +32,9 @@ def print_audit(audit: Audit, as_json: bool) -> None:
     console.print(f"{printable(audit.run)}{until}: {_headline(audit)}", style="bold")
     if audit.steps or any(_wasted(audit).values()):
         _print_grid(console, list(_figures(audit)), "left", "right", "left")
-    if audit.multiplicity:
+    if len(audit.sources or ()) > 1 and _knows_repeats(audit):
+        _print_grid(console, list(_source_rows(audit)), "left", *["right"] * 5)
+    if _knows_repeats(audit):
         _print_grid(console, list(_bars(audit)), "left", "right", "right", "left")
     findings = [
         (
@@ -61,16 +64,20 @@ def _headline(audit: Audit) -> str:
     if not audit.steps:
         return "empty, no update was recorded"
     noun = "examples" if audit.identity == "example" else "tokens"
-    total = f"{'at least ' if _has_gap(audit) else ''}{audit.D_total:,} {noun}"
-    if audit.epochs is None:
+    total = f"{'at least ' if _has(audit, 'ledger_gap') else ''}{audit.D_total:,} {noun}"
+    if not _knows_repeats(audit):
         return f"{total}; repeats unknown"
     about = "" if audit.D_unique_low == audit.D_unique_high else "about "
     noun = "loss targets" if audit.basis == "loss" else noun
     return f"{total}; {about}{audit.epochs:.2f} epochs of {audit.D_unique:,} unique {noun}"
 
 
-def _has_gap(audit: Audit) -> bool:
-    return any(item["code"] == "ledger_gap" for item in audit.findings)
+def _has(audit: Audit, code: str) -> bool:
+    return any(item["code"] == code for item in audit.findings)
+
+
+def _knows_repeats(audit: Audit) -> bool:
+    return audit.epochs is not None and not _has(audit, "corpus_mismatch")
 
 
 def _wasted(audit: Audit) -> dict[str, int]:
@@ -88,14 +95,19 @@ def _figures(audit: Audit) -> Iterator[tuple[str, str, str]]:
     if wasted := {why: tokens for why, tokens in _wasted(audit).items() if tokens}:
         parts = ", ".join(f"{tokens:,} {why}" for why, tokens in wasted.items())
         yield "Not in the model", f"{sum(wasted.values()):,}", parts
-    if audit.epochs is None or audit.identity is None:
-        return
-    if audit.D_attributed != audit.D_total:
-        what = "loss targets" if audit.basis == "loss" else "tokens"
-        yield "D_attributed", f"{audit.D_attributed:,}", f"{what} with an identity"
     low, high = audit.D_unique_low, audit.D_unique_high
+    if low is None or audit.identity is None:
+        return
+    if audit.certain_tokens != audit.D_total:
+        yield "D_attributed", f"{audit.D_attributed:,}", _attribution(audit)
     bounds = "exact" if low == high else f"between {low:,} and {high:,}"
-    yield "D_unique", f"{audit.D_unique:,}", f"{bounds}, {_IDENTITIES[audit.identity]}"
+    if not _knows_repeats(audit):
+        yield "D_unique", "-", bounds if high else ""
+        return
+    method = "by alignment to the corpus" if audit.sources else _IDENTITIES[audit.identity]
+    yield "D_unique", f"{audit.D_unique:,}", f"{bounds}, {method}"
+    if audit.coverage is not None:
+        yield "Coverage", f"{audit.coverage:.1%}", "of the corpus, without its duplicates"
     yield (
         "Units",
         f"{audit.units:,}",
@@ -106,6 +118,36 @@ def _figures(audit: Audit) -> Iterator[tuple[str, str, str]]:
         yield _spread("Tokens per unit", audit.unit_mass_quantiles, f"; {largest}")
         yield _spread("Times seen", audit.multiplicity_quantiles, "")
     yield _effective(audit.effective_data)
+
+
+def _attribution(audit: Audit) -> str:
+    kinds = {
+        "certain": audit.certain_tokens,
+        "ambiguous": audit.ambiguous_tokens,
+        "inserted": audit.inserted_tokens,
+        "unexplained": audit.unexplained_tokens,
+    }
+    shares = ", ".join(f"{n / sum(kinds.values()):.2%} {kind}" for kind, n in kinds.items() if n)
+    return f"of all {'loss targets' if audit.basis == 'loss' else 'tokens'}, {shares}"
+
+
+def _source_rows(audit: Audit) -> Iterator[tuple[str, ...]]:
+    yield "Source", "Tokens", "Share", "D_unique", "Epochs", "Coverage"
+    sources = sorted((audit.sources or {}).items(), key=lambda item: -item[1]["D_attributed"])
+    formats = {
+        "D_attributed": ",",
+        "share": ".1%",
+        "D_unique": ",",
+        "epochs": ".2f",
+        "coverage": ".1%",
+    }
+    for name, figures in sources[:_MOST_SOURCES]:
+        cells = (
+            "-" if figures[key] is None else format(figures[key], f) for key, f in formats.items()
+        )
+        yield printable(name), *cells
+    if len(sources) > _MOST_SOURCES:
+        yield (f"and {len(sources) - _MOST_SOURCES:,} more",)
 
 
 def _spread(name: str, quantiles: dict[str, int], more: str) -> tuple[str, str, str]:

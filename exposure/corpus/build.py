@@ -56,7 +56,7 @@ def build_index(
         description = _fill(draft, inputs, options, progress or (lambda *_: None))
         description["tokenizer"] = options.tokenizer_record
         description["own_files"] = {path.name: glance(path) for path in sorted(draft.iterdir())}
-        text = json.dumps(description)
+        text = json.dumps(description, sort_keys=True)
         (draft / DESCRIPTION).write_text(text, encoding="utf-8")
         if named_by_hash:
             folder = folder.with_name(f"{description['hash']}-{zlib.crc32(text.encode()):08x}")

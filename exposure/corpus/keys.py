@@ -14,9 +14,13 @@ from .texts import stored_token
 # of `seed_span` tokens is found by one look-up.
 WINDOW = 21
 ROLL = np.uint64(0x9E3779B97F4A7C15)
+LONGEST_GRAM = 64
+_POWERS = np.array([pow(int(ROLL), n, 1 << 64) for n in range(LONGEST_GRAM + 1)], np.uint64)
 _SPREAD = np.uint64(0xD6E8FEB86659FD93)
 # The bits that each token, from a document's edge inwards, adds to its key. They sum to 64.
-_EDGE_BITS = (8, 8, 6, 5, 4, 3, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2)
+_EDGE_BITS = np.array([8, 8, 6, 5, 4, 3, *[2] * 15])
+_DROPPED_BITS = (64 - _EDGE_BITS).astype(np.uint64)
+_FREE_BITS = (64 - np.cumsum([0, *_EDGE_BITS])).astype(np.uint64)
 
 
 @inner
@@ -26,10 +30,7 @@ def seed_span(index: Record) -> int:
 
 @inner
 def roll_power(gram: int) -> np.uint64:
-    power = np.uint64(1)
-    for _ in range(gram):
-        power *= ROLL
-    return power
+    return np.uint64(_POWERS[gram])
 
 
 @inner
@@ -55,10 +56,9 @@ def content_key(address: int, width: int, size: int) -> np.uint64:
 def edge_keys(address: int, width: int, size: int, from_tail: bool) -> tuple[np.uint64, np.uint64]:
     """The range of keys of all documents that begin, or end, with these tokens."""
     key = state = np.uint64(0)
-    free = 64
-    for depth in range(min(size, len(_EDGE_BITS))):
-        token = stored_token(address, width, size - 1 - depth if from_tail else depth)
-        state = mix(state + np.uint64(token))
-        free -= _EDGE_BITS[depth]
-        key |= state >> np.uint64(64 - _EDGE_BITS[depth]) << np.uint64(free)
-    return key, key | (~np.uint64(0) >> np.uint64(64 - free) if free else np.uint64(0))
+    depth, first, step = min(size, len(_EDGE_BITS)), (size - 1) * from_tail, 1 - 2 * from_tail
+    for i in range(depth):
+        state = (state + np.uint64(stored_token(address, width, first + i * step) + 1)) * ROLL
+        key |= state >> _DROPPED_BITS[np.uint64(i)] << _FREE_BITS[np.uint64(i + 1)]
+    free = _FREE_BITS[depth]
+    return key, key | (~np.uint64(0) >> (np.uint64(64) - free) if free else np.uint64(0))

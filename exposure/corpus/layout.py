@@ -13,7 +13,7 @@ def record_type(*names: str, **nested: Any) -> np.dtype[Any]:
     return np.dtype([*((name, np.int64) for name in names), *nested.items()], align=True)
 
 
-TABLE_SIZES = ("bucket_bits", "rest_bits", "value_bits", "entry_bytes")
+TABLE_SIZES = ("part_bits", "bucket_bits", "rest_bits", "value_bits", "entry_bytes")
 TABLE = record_type("buckets", "entries", *TABLE_SIZES)
 TABLES = ("by_content", "by_head", "by_tail", "by_seed")
 

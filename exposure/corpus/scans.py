@@ -60,11 +60,13 @@ def mark_copies(entries: Array, value_bits: int, hashes: Array, origins: Array) 
 
 
 @kernel
-def edges(index: Record, documents: Array, from_tail: bool) -> Array:
-    keys = np.empty(len(documents), np.uint64)
+def edges(index: Record, documents: Array) -> Array:
+    """The keys of the documents' heads, and of their tails."""
+    keys = np.empty((2, len(documents)), np.uint64)
     for i in range(len(documents)):
         text = text_of(index, documents[i])
-        keys[i] = edge_keys(text.address, text.width, text.body, from_tail)[0]
+        keys[0, i] = edge_keys(text.address, text.width, text.body, False)[0]
+        keys[1, i] = edge_keys(text.address, text.width, text.body, True)[0]
     return keys
 
 

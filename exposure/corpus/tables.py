@@ -10,6 +10,7 @@ import numpy as np
 
 from ..kernels import Array
 from . import scans
+from .keys import LONGEST_GRAM, WINDOW
 from .layout import ARRAYS, LANDMARK_BITS, ROLE_SLOTS
 from .parallel import in_order
 from .stored import Description, MappedIndex
@@ -25,7 +26,7 @@ def gram_size(frequencies: Array, positions: int) -> int:
     """Long enough that a gram seldom recurs by chance. Real tokens are far from independent."""
     shares = frequencies[frequencies > 0] / frequencies.sum()
     entropy = max(float(-np.dot(shares, np.log2(shares))), 1e-3)
-    return min(max(math.ceil(3 * math.log2(max(positions, 2)) / entropy), 12), 64)
+    return min(max(math.ceil(3 * math.log2(max(positions, 2)) / entropy), 12), LONGEST_GRAM)
 
 
 class TableMaker:
@@ -46,13 +47,13 @@ class TableMaker:
     def make(self) -> None:
         """Completes the description."""
         self._description["tables"] = {}
-        self._landmarks()
-        sizes = self._by_content()
-        self._totals(sizes)
-        del sizes
-        (self._folder / "sizes").unlink()
+        landmarks = self._pool.submit(self._landmarks)
+        totals = self._pool.submit(self._totals, self._by_content())
         self._by_edges()
         self._by_seed()
+        landmarks.result()
+        totals.result()
+        (self._folder / "sizes").unlink()
 
     def _landmarks(self) -> None:
         landmarks = self._new("landmarks", (self._positions >> LANDMARK_BITS) + 2)
@@ -65,7 +66,7 @@ class TableMaker:
         hashes, origins = (self._new(name, self._documents) for name in ("hashes", "origins"))
         sizes = _zeros(self._folder / "sizes", np.int64, self._documents)
         roles = self._new("roles", ROLE_SLOTS)
-        table = TableBuilder(self._folder, "by_content", self._documents, kept_bits=8)
+        table = TableBuilder(self._folder, "by_content", self._documents, 8, self._documents)
 
         def survey(part: slice) -> tuple[slice, Array]:
             keys, sizes[part], seen = scans.survey(self._index.record, part.start, hashes[part])
@@ -75,9 +76,9 @@ class TableMaker:
         for part, seen in in_order(self._pool, survey, self._document_tasks()):
             roles |= seen
             self._progress("Hashing documents", int(self._starts[part.stop]), self._positions)
-        parts = table.sorted_parts(self._pool)
-        firsts = (scans.mark_copies(part, table.value_bits, hashes, origins) for part in parts)
-        self._description["tables"]["by_content"] = table.write(firsts)
+        self._description["tables"]["by_content"] = table.write(
+            self._pool, lambda part: scans.mark_copies(part, table.value_bits, hashes, origins)
+        )
         return sizes
 
     def _totals(self, sizes: Array) -> None:
@@ -102,21 +103,24 @@ class TableMaker:
     def _by_edges(self) -> None:
         origins = self._index.array("origins")
         tables = {
-            name: TableBuilder(self._folder, name, self._documents, kept_bits=14)
+            name: TableBuilder(self._folder, name, self._documents, 14, self._documents)
             for name in ("by_head", "by_tail")
         }
 
         def add(part: slice) -> None:
             firsts = np.flatnonzero(origins[part] < 0) + part.start
-            for name, table in tables.items():
-                table.add(scans.edges(self._index.record, firsts, name == "by_tail"), firsts)
+            keys = scans.edges(self._index.record, firsts)
+            for table, table_keys in zip(tables.values(), keys, strict=True):
+                table.add(table_keys, firsts)
 
         list(in_order(self._pool, add, self._document_tasks()))
         for name, table in tables.items():
-            self._description["tables"][name] = table.write(table.sorted_parts(self._pool))
+            self._description["tables"][name] = table.write(self._pool)
 
     def _by_seed(self) -> None:
-        table = TableBuilder(self._folder, "by_seed", self._positions, kept_bits=7)
+        table = TableBuilder(
+            self._folder, "by_seed", self._positions, 7, 2 * self._positions // WINDOW
+        )
 
         def add(first: int) -> int:
             document = int(np.searchsorted(self._starts, first, "right")) - 1
@@ -127,7 +131,7 @@ class TableMaker:
         for done in in_order(self._pool, add, range(0, self._positions, self._task_size)):
             self._progress("Finding seeds", done, self._positions)
         self._progress("Sorting seeds", 0, None)
-        self._description["tables"]["by_seed"] = table.write(table.sorted_parts(self._pool))
+        self._description["tables"]["by_seed"] = table.write(self._pool)
 
     def _document_tasks(self) -> Iterator[slice]:
         first, most = 0, max(_DOCUMENTS_A_TASK, self._documents // _MOST_TASKS)

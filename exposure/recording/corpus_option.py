@@ -11,7 +11,7 @@ from ..corpus.corpus import Corpus
 from ..corpus.formats.in_memory import listed_inputs
 from ..corpus.formats.options import ReadOptions
 
-# Beside the ledger and not in it: such an index holds the tokens, and a ledger is made to be shared.
+# Beside the ledger and not in it: such an index holds the tokens, and a ledger may be shared.
 SPOT_FOLDER = ".exposure-corpora"
 
 

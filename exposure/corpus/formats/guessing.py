@@ -7,7 +7,7 @@ import numpy as np
 from ...errors import ExposureError
 from ...kernels import Array
 
-_SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
+_SAMPLES, _SAMPLE_BYTES = 16, 1 << 14
 _VOCABULARY = 1 << 20  # no tokenizer has as many
 # End-of-text ids: GPT-2, OLMo, cl100k, Llama 3, Qwen and o200k.
 _DELIMITERS = (50256, 50279, 100257, 128001, 151643, 199999)
@@ -47,7 +47,7 @@ def _evident_width(data: Array, delimiter: int | None) -> int | None:
         return None
     if data.view(np.uint64).max() < _VOCABULARY:
         return 8
-    low, high = data.view(np.uint16).reshape(-1, 2).max(0).tolist()
+    low, high = (data.view(np.uint16)[half::2].max() for half in (0, 1))
     if high < _VOCABULARY >> 16 and (not high or low > 255):
         return 4
     marks = _DELIMITERS if delimiter is None else (delimiter,)

@@ -57,7 +57,7 @@ def _json_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
                 f"Line {number:,} of {path} has {json.dumps(content):.60} as its "
                 f"{columns.content}. Every line needs text there, or every line a list of ids."
             )
-        if kind is str and not content.isascii():
+        if isinstance(content, str) and not content.isascii():
             _require_unicode(path, number, content)
         yield Row(content, record.get(columns.name), record.get(columns.source))
 
