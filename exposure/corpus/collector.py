@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from ..errors import ExposureError
 from ..kernels import Array
+from .files import stamp
 from .stored import LABELS, OWN_TOKENS
 
 MAX_TOKEN_ID = (1 << 24) - 1  # far above any vocabulary, and far below what a wrong width gives
@@ -48,6 +49,7 @@ class Collector:
         self._starts.write(bytes(8))
         self.documents = self.positions = self.largest_id = 0
         self.files: dict[Path, int] = {}  # numbered from 1; 0 is the index's own
+        self.stamps: dict[Path, tuple[int, int]] = {}  # as each file was when first read
         self.extents: list[list[int]] = []  # first document, file, byte offset, width, is listed
         self.inputs: list[dict[str, Any]] = []
         self.sources: dict[str, int] = {}
@@ -90,6 +92,8 @@ class Collector:
             self._tokens.write(tokens.data)
         else:
             file, offset = self.files.setdefault(run.file, len(self.files) + 1), run.offset
+            if run.file not in self.stamps:
+                self.stamps[run.file] = stamp(run.file)
         extent = [self.documents, file, offset, tokens.itemsize, int(not run.is_stream)]
         latest = self.extents[-1] if self.extents else None
         if not latest or [latest[1], self._extent_stop, *latest[3:]] != extent[1:]:
@@ -115,7 +119,7 @@ class Collector:
     def _take_samples(self, tokens: Array, ends: Array) -> None:
         np.add.at(self.sample, tokens[:: len(tokens) // _SAMPLE + 1].astype(np.uint16), 1)
         if self.last_tokens.total() < _SAMPLE:
-            filled = ends[:_SAMPLE][np.diff(ends[:_SAMPLE], prepend=0) > 0]
+            filled = ends[np.diff(ends, prepend=0) > 0][:_SAMPLE]
             self.last_tokens.update(tokens[filled - 1].tolist())
 
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..checks import local_folder
+from ..errors import ExposureError
 from ..kernels import Array
 from .build import build_index
 from .formats.discovery import file_inputs
@@ -58,7 +59,8 @@ class Corpus:
         """Index sequences of token ids, with or without their trailing `eos_id`.
 
         A document may also be a mapping with `input_ids`, and perhaps `id` and `source`. A mapping
-        from source names to their documents is read as several sources.
+        from source names to their documents is read as several sources. Padding is dropped
+        wherever an `attention_mask` marks it.
         """
         folder, reading = local_folder(path, "an index"), ReadOptions(eos_id=eos_id)
         return cls(build_index(listed_inputs(documents), folder, reading, overwrite=overwrite))
@@ -99,6 +101,10 @@ class Corpus:
     def documents(self, numbers: Any = None) -> pa.Table:
         """For each document, or each of `numbers`: its unit, hash, source, name and copies."""
         numbers = np.arange(len(self)) if numbers is None else np.asarray(numbers, np.int64)
+        if (wrong := numbers[(numbers < 0) | (numbers >= len(self))]).size:
+            raise ExposureError(
+                f"{self.path} has no document {wrong[0]}. Pass numbers from 0 to {len(self) - 1}."
+            )
         origins = self._array("origins", np.int32)
         units = np.where(origins[numbers] < 0, numbers, origins[numbers])
         return pa.table(

@@ -11,6 +11,18 @@ _SAMPLES, _SAMPLE_BYTES = 16, 4096
 _READ_BYTES = 1 << 22
 
 
+def require_utf8(path: str | Path) -> None:
+    try:
+        str(path).encode()
+    except UnicodeError:
+        raise ExposureError(f"The name {str(path)!r} is not UTF-8. Rename it.") from None
+
+
+def stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
 def describe(path: Path, folder: Path) -> dict[str, Any]:
     """A token file that stays where it is, as index.json records it."""
     modified = path.stat().st_mtime_ns

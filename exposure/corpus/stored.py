@@ -16,6 +16,8 @@ from .layout import ARRAYS, INDEX, SETTINGS, TABLE_SIZES, TABLES, Record
 
 FORMAT_VERSION = 1
 DESCRIPTION, OWN_TOKENS, LABELS = "index.json", "tokens.bin", "documents.parquet"
+_KEYS = {*SETTINGS, "extents", "files", "hash", "inputs", "largest_id", "own_files", "sources"}
+_KEYS |= {"tables", "tokenizer"}
 
 Description = dict[str, Any]
 
@@ -24,6 +26,8 @@ def read_description(folder: Path) -> Description:
     try:
         description: Description = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
         version = description["exposure_corpus_format"]
+        if version <= FORMAT_VERSION and not description.keys() >= _KEYS:
+            raise KeyError
     except (OSError, ValueError, KeyError, TypeError):
         cause = "it does not exist" if not folder.exists() else f"it has no readable {DESCRIPTION}"
         raise ExposureError(

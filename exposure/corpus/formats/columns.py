@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -15,7 +16,9 @@ from .in_place import file_bytes
 from .options import ReadOptions
 
 _CONTENT_NAMES = ("input_ids", "tokens", "token_ids", "text", "content")
+MASK = "attention_mask"
 _TEXTS_A_RUN = 1024
+_LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -23,6 +26,10 @@ class Columns(NamedTuple):
     content: str
     name: str | None
     source: str | None
+    mask: str | None
+
+    def wanted(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, self)))
 
 
 def choose_columns(where: object, names: Sequence[str], options: ReadOptions) -> Columns:
@@ -38,7 +45,8 @@ def choose_columns(where: object, names: Sequence[str], options: ReadOptions) ->
                 f"{option}."
             )
     name = options.name_column or ("id" if "id" in names else None)
-    return Columns(str(content), name, options.source_column)
+    mask = MASK if content == "input_ids" and MASK in names else None
+    return Columns(str(content), name, options.source_column, mask)
 
 
 def read_arrow(path: Path, options: ReadOptions) -> Iterator[Documents]:
@@ -61,9 +69,12 @@ def read_arrow(path: Path, options: ReadOptions) -> Iterator[Documents]:
 
 
 def read_parquet(path: Path, options: ReadOptions) -> Iterator[Documents]:
-    with _named(path, "Parquet"), pq.ParquetFile(path, buffer_size=1 << 20) as file:
+    with (
+        _named(path, "Parquet"),
+        pq.ParquetFile(path, buffer_size=1 << 20, page_checksum_verification=True) as file,
+    ):
         columns = choose_columns(path, file.schema_arrow.names, options)
-        batches = file.iter_batches(4096, columns=list(dict.fromkeys(filter(None, columns))))
+        batches = file.iter_batches(4096, columns=columns.wanted())
         yield from table_runs(path, batches, columns, options)
 
 
@@ -71,6 +82,8 @@ def table_runs(
     where: object, batches: Iterable[pa.RecordBatch], columns: Columns, options: ReadOptions
 ) -> Iterator[Documents]:
     for batch in batches:
+        for name in columns.wanted():
+            batch[name].validate(full=True)  # or damaged offsets would be followed
         content = batch[columns.content]
         if pa.types.is_dictionary(content.type):
             content = content.dictionary_decode()
@@ -83,9 +96,11 @@ def table_runs(
                     f"{where} has a row with no {columns.content}. Remove such rows."
                 )
             run = text_run(where, part.to_pylist(), options) if is_text else list_run(where, part)
+            if columns.mask and not is_text:
+                run = _unpadded(where, run, batch[columns.mask])
             run.names, run.sources = (
                 None if name is None else _labels(batch[name].slice(first, step))
-                for name in columns[1:]
+                for name in (columns.name, columns.source)
             )
             yield run
 
@@ -95,11 +110,17 @@ def text_run(where: object, texts: list[str], options: ReadOptions) -> Documents
         raise ExposureError(
             f"{where} holds text. Pass --tokenizer, with the one that the run uses."
         )
-    return list_run(where, options.encoder.encode(texts))
+    try:
+        encoded = options.encoder.encode(texts)
+    except Exception as error:  # the only type that `tokenizers` raises
+        raise ExposureError(
+            f"The tokenizer fails on {where} ({error}). Pass the one that the run uses."
+        ) from None
+    return list_run(where, encoded)
 
 
 def list_run(where: object, lists: pa.Array) -> Documents:
-    is_list = isinstance(lists, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+    is_list = isinstance(lists, _LISTS)
     values = lists.flatten() if is_list else None
     if values is not None and not len(values):
         values = pa.array([], pa.uint8())
@@ -110,6 +131,26 @@ def list_run(where: object, lists: pa.Array) -> Documents:
         )
     ends = lists.value_lengths().to_numpy().cumsum(dtype="int64")
     return Documents(values.to_numpy(), ends)
+
+
+def mask_misfit(where: object) -> ExposureError:
+    return ExposureError(
+        f"{where} has an {MASK} that is not one flag for each token, so padding cannot be told "
+        "from text. Correct it, or leave it out."
+    )
+
+
+def _unpadded(where: object, run: Documents, masks: pa.Array) -> Documents:
+    if not isinstance(masks, _LISTS) or masks.null_count or masks.flatten().null_count:
+        raise mask_misfit(where)
+    flags = masks.flatten().to_numpy(zero_copy_only=False)
+    ends = masks.value_lengths().to_numpy().cumsum(dtype="int64")
+    if flags.dtype.kind not in "biuf" or not np.array_equal(ends, run.ends):
+        raise mask_misfit(where)
+    if flags.all():
+        return run
+    kept = np.flatnonzero(flags)
+    return Documents(run.tokens[kept], np.searchsorted(kept, ends))
 
 
 def _labels(values: pa.Array) -> pa.Array:
@@ -123,7 +164,7 @@ def _labels(values: pa.Array) -> pa.Array:
 def _named(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise ExposureError(
             f"{path} is cut short, or is not {kind} ({cause}). Copy it again, or give it its "

@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ...errors import ExposureError
+from ...errors import ExposureError, warn
 from ..build import Input
 from ..collector import Documents
+from ..files import require_utf8
 from ..stored import DESCRIPTION
 from .columns import read_arrow, read_parquet
 from .lines import CODECS, read_json_lines, read_text
@@ -30,8 +31,10 @@ _LINES: dict[str, Reader] = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_lines),
     **dict.fromkeys((".txt", ".text", ".md"), read_text),
 }
-_COMPANIONS = (".ds.index", ".ds.metadata", ".ds.loss", ".csv.gz")  # a shell's * brings these too
-_SHARD_NUMBER = re.compile(r"([-_.](of|\d+))+$")
+_COMPANIONS = (".ds.index", ".ds.metadata", ".ds.loss")  # a shell's * brings these too
+_SHARD_NUMBER = re.compile(r"([-_.](of|\d+|unshuffled|(doc_|chunk_)?shuffled))+$")
+_NOTES = re.compile(r"(readme|licen[cs]e)(\.\w+)?|dataset_(dict|infos?)\.json", re.IGNORECASE)
+_MAP_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")  # `datasets` leaves one for each map()
 
 
 def file_inputs(arguments: Sequence[str], options: ReadOptions) -> list[Input]:
@@ -40,15 +43,22 @@ def file_inputs(arguments: Sequence[str], options: ReadOptions) -> list[Input]:
     found = {file: (source, path) for source, path in given for file in _files(path)}
     if not found:
         raise ExposureError("No file to index is given. Name the token files themselves.")
-    root = Path(os.path.commonpath([path.parent for _, path in given]))
+    for file, (source, _) in found.items():
+        require_utf8(f"{source}={file}" if source else file)
+    root = _root([path for _, path in given])
+    source_root = _root([path for source, path in given if not source] or [root])
     return [
         Input(
             file.relative_to(root).as_posix(),
-            source or _source(path, root),
+            source or _source(path, source_root),
             _checked_runs(file, options),
         )
         for file, (source, path) in found.items()
     ]
+
+
+def _root(paths: list[Path]) -> Path:
+    return Path(os.path.commonpath([path.parent for path in paths]))
 
 
 def _parse(argument: str) -> tuple[str | None, Path]:
@@ -64,10 +74,8 @@ def _parse(argument: str) -> tuple[str | None, Path]:
 
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
-        files = list(_in_folder(path))
-        if not files:
-            raise ExposureError(f"{path} holds no file that can be indexed. {_endings()}")
-    elif path.name.lower().endswith(_COMPANIONS):
+        files = _in_folder(path)
+    elif _is_companion(path):
         files = []
     elif _reader(path) is None:
         raise ExposureError(f"The ending of {path} names no format. {_endings()}")
@@ -80,22 +88,58 @@ def _files(path: Path) -> list[Path]:
     ]
 
 
-def _in_folder(folder: Path) -> Iterator[Path]:
-    if (folder / DESCRIPTION).exists() and (folder / "by_seed.entries").exists():
+def _in_folder(folder: Path) -> list[Path]:
+    try:
+        files = list(_walk(folder, set()))
+    except OSError as error:
+        raise ExposureError(f"Cannot list {folder}: {error}. Check that it is readable.") from None
+    # A .json file is far more often settings than JSON Lines.
+    data = [
+        file
+        for file in files
+        if _reader(file) and file.suffix != ".json" and not _MAP_CACHE.fullmatch(file.name)
+    ]
+    # Text beside records is a note on them, or what they were made from.
+    if with_records := {file.parent for file in data if _reader(file) is not read_text}:
+        data = [
+            file
+            for file in data
+            if _reader(file) is not read_text
+            or not (file.parent in with_records or _NOTES.fullmatch(file.name))
+        ]
+    if not data:
+        raise ExposureError(f"{folder} holds no file that can be indexed. {_endings()}")
+    taken = set(data)
+    if left := [
+        str(file.relative_to(folder))
+        for file in files
+        if not (file in taken or _NOTES.fullmatch(file.name) or _is_companion(file))
+    ]:
+        more = f" and {len(left) - 3:,} more" if len(left) > 3 else ""
+        warn(f"Left out of {folder}: {', '.join(left[:3])}{more}. Name any that hold documents.")
+    return data
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    is_index = (folder / DESCRIPTION).exists() and (folder / "by_seed.entries").exists()
+    if is_index or folder.resolve() in seen:  # a link may lead back
         return
+    seen.add(folder.resolve())
     if (saved := _saved_dataset(folder)) is not None:
         yield from saved
         return
-    children = sorted(child for child in folder.iterdir() if not child.name.startswith("."))
-    readable = [child for child in children if child.is_file() and _reader(child)]
-    # Beside data, a README is not a document; nor is a .json file ever more than a setting.
-    data = [child for child in readable if child.suffix != ".json"]
-    has_records = any(_reader(child) is not read_text for child in data)
-    for child in children:
-        if child.is_dir():
-            yield from _in_folder(child)
-        elif child in data and not (has_records and _reader(child) is read_text):
-            yield child
+    for child in sorted(child for child in folder.iterdir() if not child.name.startswith(".")):
+        yield from _walk(child, seen) if child.is_dir() else [child]
+
+
+def _is_companion(path: Path) -> bool:
+    """Refuses one whose tokens are missing, as after a copy that stopped early."""
+    name = path.name.lower()
+    if name.endswith(".ds.index") and not path.with_suffix("").exists():
+        raise ExposureError(f"{path} needs {path.stem} beside it, which is missing. Copy it too.")
+    if name.endswith(".csv.gz"):
+        return path.with_suffix("").with_suffix(".npy").exists()
+    return name.endswith(_COMPANIONS)
 
 
 def _saved_dataset(folder: Path) -> list[Path] | None:

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from ...errors import ExposureError
 from ..collector import Documents
-from .columns import Columns, choose_columns, text_run
-from .in_memory import Row, in_groups, row_run
+from .columns import MASK, Columns, choose_columns, text_run
+from .in_memory import Row, in_groups, row_run, unpadded
 from .options import ReadOptions
 
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
@@ -55,27 +55,30 @@ def _json_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
         if type(content) is not kind or kind not in (str, list):
             raise ExposureError(
                 f"Line {number:,} of {path} has {json.dumps(content):.60} as its "
-                f"{columns.content}. Every line needs text there, or every line a list of ids."
+                f"{columns.content}. Every line needs text there, or every line a list of ids. "
+                "If another field holds them, pass --column."
             )
         if isinstance(content, str) and not content.isascii():
             _require_unicode(path, number, content)
-        yield Row(content, record.get(columns.name), record.get(columns.source))
+        if kind is list and columns.content == "input_ids":
+            content = unpadded(f"Line {number:,} of {path}", content, record.get(MASK))
+        yield Row(content, record.get(columns.name or "id"), record.get(columns.source))
 
 
 def _record(path: Path, number: int, line: str) -> dict[Any, Any]:
     try:
         record = json.loads(line)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         cause = f"is cut short, or is not JSON ({getattr(error, 'msg', error)})"
     else:
-        if isinstance(record, dict | list) and (type(record) is dict or _are_ids(record)):
+        if isinstance(record, dict) or _are_ids(record):
             return record if isinstance(record, dict) else {"input_ids": record}
         cause = "is not a JSON object"
     raise ExposureError(f"Line {number:,} of {path} {cause}. Put one whole object on each line.")
 
 
-def _are_ids(values: list[Any] | dict[Any, Any]) -> bool:
-    return all(type(value) is int for value in values)
+def _are_ids(values: Any) -> bool:
+    return isinstance(values, list) and all(type(value) is int for value in values)
 
 
 def _require_unicode(path: Path, number: int, text: str) -> None:
@@ -89,12 +92,18 @@ def _require_unicode(path: Path, number: int, text: str) -> None:
 
 
 def _lines(path: Path) -> Iterator[str]:
+    codec = CODECS.get(path.suffix.lower())
+    if not path.stat().st_size and codec:  # even no text takes some bytes to compress
+        raise ExposureError(f"{path} is empty. Copy it again, or leave it out.")
     try:
-        stream = pa.input_stream(str(path), CODECS.get(path.suffix.lower()), 1 << 20)
+        stream = pa.input_stream(str(path), codec, 1 << 20)
         with io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
             for line in text:
                 if "\0" in line:
-                    raise UnicodeError
+                    raise ExposureError(
+                        f"{path} holds a NUL byte, so it is binary or not UTF-8. Save it as UTF-8 "
+                        "text, or give it its right ending."
+                    )
                 yield line
     except UnicodeError:
         raise ExposureError(

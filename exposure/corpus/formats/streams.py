@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +14,14 @@ import pyarrow as pa
 from ...errors import ExposureError, warn
 from ...kernels import Array
 from ..collector import Documents
-from .guessing import closing_delimiter, token_type
+from .guessing import evident_delimiter, token_type
 from .in_place import RUN_DOCUMENTS, TokenFile, cut_short, file_bytes
 from .options import ReadOptions
 
 _SCAN_TOKENS = 1 << 22
 _LLMC_HEADER = 1024
-_LLMC = {20240520: (np.uint16, 50256), 20240801: (np.uint32, 128000)}  # type and delimiter
+_LLMC = {20240520: np.uint16, 20240801: np.uint32}
+_LLAMA_BOS = 128000
 _NUMPY = b"\x93NUMPY"
 _OTHER_KINDS = {
     _NUMPY: "a NumPy array (.npy)",
@@ -30,6 +32,8 @@ _OTHER_KINDS = {
     b"\x1f\x8b\x08": "gzip data",
     b"\x28\xb5\x2f\xfd": "zstd data",
     b"PK\x03\x04": "a zip archive, such as a checkpoint",
+    **dict.fromkeys((b"\x80\x02\x8a\x0a", b"\x80\x04\x95", b"\x80\x05\x95"), "a pickle"),
+    (20240522).to_bytes(4, "little"): "an llm.c evaluation set",
     b"version https://git-lfs": "a Git LFS pointer",
 }
 
@@ -58,7 +62,7 @@ def _bare(path: Path, data: Array, options: ReadOptions) -> TokenFile:
         if head.startswith(magic):
             raise ExposureError(
                 f"{path} is named as a file of bare tokens, but it is {kind}. "
-                "Give it its right ending, or unpack it."
+                "Give it its right ending, unpack it, or leave it out."
             )
     delimiter = options.eos_id if options.bos_id is None else options.bos_id
     return TokenFile(path, data.view(token_type(path, data, options.dtype, delimiter)))
@@ -67,7 +71,7 @@ def _bare(path: Path, data: Array, options: ReadOptions) -> TokenFile:
 def _numpy(path: Path, size: int) -> tuple[TokenFile, tuple[int, ...]]:
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError, SyntaxError) as error:
+    except (ValueError, EOFError, SyntaxError, TokenError) as error:
         raise ExposureError(
             f"{path} is cut short, or is no plain array ({error}). Copy it again, or save it as "
             "an array of integers."
@@ -84,26 +88,34 @@ def _numpy(path: Path, size: int) -> tuple[TokenFile, tuple[int, ...]]:
 
 
 def _read_llmc(path: Path, data: Array, magic: int, options: ReadOptions) -> Iterator[Documents]:
-    dtype, usual = _LLMC[magic]
+    dtype = _LLMC[magic]
     count = int.from_bytes(data[8:12].tobytes(), "little")
     expected = _LLMC_HEADER + count * np.dtype(dtype).itemsize
     if len(data) != expected:
         raise cut_short(path, len(data), expected, "its header")
-    tokens = data[_LLMC_HEADER:].view(dtype)
-    given = options.eos_id if options.bos_id is None else options.bos_id
-    if given is None and count and usual not in tokens[:_SCAN_TOKENS]:
-        usual = int(tokens[0])
-    return _split(TokenFile(path, tokens, _LLMC_HEADER), usual if given is None else given, True)
+    file = TokenFile(path, data[_LLMC_HEADER:].view(dtype), _LLMC_HEADER)
+    # A tokenizer's EOS need not be it: Llama 3's documents are divided by its BOS.
+    known = (options.bos_id, options.given_eos_id, options.opener)
+    opener = next((token for token in known if token is not None), None)
+    if opener is None:
+        is_llama = dtype is np.uint32 and _LLAMA_BOS in file.tokens[:_SCAN_TOKENS]
+        opener = _LLAMA_BOS if is_llama else evident_delimiter(path, file.tokens, opens=True)
+    options.opener = opener
+    return _undivided(file, "--bos-id") if opener is None else _split(file, opener, opens=True)
 
 
 def _divided(file: TokenFile, options: ReadOptions) -> Iterator[Documents]:
     if options.bos_id is not None:
         return _split(file, options.bos_id, opens=True)
     if options.eos_id is None:
-        options.eos_id = closing_delimiter(file.tokens)
+        options.eos_id = evident_delimiter(file.path, file.tokens)
     if options.eos_id is not None:
         return _split(file, options.eos_id, opens=False)
-    warn(f"{file.path} shows no delimiter, so it is one document. If it has one, pass --eos-id.")
+    return _undivided(file, "--eos-id")
+
+
+def _undivided(file: TokenFile, option: str) -> Iterator[Documents]:
+    warn(f"{file.path} shows no delimiter, so it is one document. If it has one, pass {option}.")
     return file.runs(np.array([len(file.tokens)]), is_stream=True)
 
 
@@ -115,8 +127,11 @@ def _split(file: TokenFile, delimiter: int, opens: bool) -> Iterator[Documents]:
         if len(ends := ends[ends > 0]):
             yield from file.runs(ends, start, is_stream=True)
             start = int(ends[-1])
-    if not start and size > _SCAN_TOKENS:
-        warn(f"The delimiter {delimiter} divides {file.path} nowhere, so it is one document.")
+    if size and not start and (size > _SCAN_TOKENS or file.tokens[0] != delimiter):
+        warn(
+            f"The delimiter {delimiter} divides {file.path} nowhere, so it is one document. If "
+            f"another does, pass {'--bos-id' if opens else '--eos-id'}."
+        )
     if start < size:
         yield from file.runs(np.array([size]), start, is_stream=True)
 
@@ -136,7 +151,7 @@ def _listed(file: TokenFile, listed: Path) -> Iterator[Documents]:
                 start = int(ends[-1])
     except ExposureError:
         raise
-    except (ValueError, EOFError, csv.Error, zlib.error, gzip.BadGzipFile) as error:
+    except (ValueError, OverflowError, EOFError, csv.Error, zlib.error, gzip.BadGzipFile) as error:
         raise ExposureError(
             f"{listed} does not list the documents of {file.path.name}: {error}. Copy it again, "
             "or remove it to divide them at EOS."

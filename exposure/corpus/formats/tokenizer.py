@@ -30,6 +30,8 @@ def load_tokenizer(given: Any) -> Tokenizer:
         backend = getattr(loaded, "backend_tokenizer", loaded)
         # A copy, because a saved tokenizer may pad and truncate.
         backend = type(backend).from_str(backend.to_str())
+        backend.no_padding()
+        backend.no_truncation()
     except ImportError as error:
         raise ExposureError(
             f"--tokenizer needs {error.name}. Install it: pip install 'exposure-ledger[text]'."
@@ -40,8 +42,6 @@ def load_tokenizer(given: Any) -> Tokenizer:
             f"Cannot load the tokenizer {name or given}: {cause} Pass a Hugging Face name or "
             "folder, a tokenizer.json, or 'bytes'."
         ) from None
-    backend.no_padding()
-    backend.no_truncation()
 
     def encode(texts: list[str]) -> pa.Array:
         encoded = backend.encode_batch_fast(texts, add_special_tokens=False)
