@@ -17,6 +17,10 @@ lint: .venv/installed-dev
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/auditing.py
+	$(BIN)/pip install --quiet tokengrams==0.3.3
+	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/corpus.py
+	$(BIN)/python benchmarks/large_corpus.py
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

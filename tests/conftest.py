@@ -1,5 +1,7 @@
 import pytest
 
+pytest.register_assert_rewrite("corpora")
+
 
 @pytest.fixture
 def run(tmp_path):

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import sysconfig
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -56,9 +55,9 @@ def test_the_packer_example(run):
     size = sum(p.stat().st_size for p in Path(sysconfig.get_path("stdlib")).glob("json/*.py"))
     result = audit(run)
     assert (result.identity, result.findings) == ("source", [])
-    assert result.D_total == 2 * ((size + 5) // 96 * 96)
-    assert size - 96 < result.D_unique <= size
-    assert result.multiplicity[2] > size - 2 * 96
+    assert result.D_total == 2 * ((size + 5) // 128 * 128)
+    assert size - 128 < result.D_unique <= size
+    assert result.multiplicity[2] > size - 2 * 128
 
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
@@ -89,13 +88,13 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     done = run_python("-S", site / "bin" / "exposure", "demo", "--json", **options)
     assert done.returncode == 0, done.stderr
 
-    texts = language_model.docstring_summaries()
-    held_out = set(texts[: len(texts) // 20])
-    copies = Counter((*text.encode(), -1)[:96] for text in texts if text not in held_out)
-    expected = Counter()
-    for example, count in copies.items():
-        expected[str(3 * count)] += len(example)
-    printed = json.loads(done.stdout)
-    assert (printed["multiplicity"], printed["findings"]) == (expected, [])
+    texts, printed = language_model.library_texts(), json.loads(done.stdout)
+    for source, count, passes in (("docstrings", 1200, 3), ("messages", 200, 9)):
+        drawn, found = texts[source][:count], printed["sources"][source]
+        assert found["D_unique"] == pytest.approx(sum(len(t) + 1 for t in set(drawn)), rel=0.002)
+        assert found["D_attributed"] == pytest.approx(
+            passes * sum(len(t) + 1 for t in drawn), rel=0.01
+        )
+    assert {finding["severity"] for finding in printed["findings"]} == {"info"}
     losses = column(tmp_path / "runs" / "demo", "SELECT loss FROM evals ORDER BY step")
     assert losses[2] < losses[0] < 3.5

@@ -7,8 +7,8 @@ from exposure.ledger.schema import Placement
 
 from .database import RunDatabase
 
-# The recorder infers only while under 1 junction in 25 fails. This allows for 1 error in 16.
-_DOUBT = 16
+# One inference in this many is allowed to be wrong. The recorder stops inferring well before that.
+_DOUBT = 32
 
 
 @dataclass
@@ -23,7 +23,8 @@ class Uncertainty:
     inferred: int  # of the ambiguous, those that the upper bound takes at their word
     loose: int  # all that is neither certain nor certainly inserted
     slack: int  # positions that may be new beside the certain and inferred ones
-    beyond_corpus: int  # the part of that which the corpus's size does not limit
+    foreign: int  # counted once more: where there is foreign text, more passes for the corpus's
+    beyond_corpus: int  # the part of those two which the corpus's size does not limit
 
     def fields(self) -> dict[str, int]:
         return {
@@ -35,9 +36,8 @@ class Uncertainty:
         }
 
     def high(self, low: int, with_inferred: int, most: int | None) -> int:
-        return min(
-            with_inferred + self.slack, low + self.loose, low + self.loose if most is None else most
-        )
+        high = min(with_inferred + self.slack, low + self.loose) + self.foreign
+        return min(high, self.certain + self.loose, high if most is None else most)
 
 
 def uncertainty(run: RunDatabase, attributed: int) -> Uncertainty:
@@ -48,17 +48,33 @@ def uncertainty(run: RunDatabase, attributed: int) -> Uncertainty:
     size = (
         f"coalesce(list_sum({stops}) - list_sum(target_starts), 0)" if on_loss else "stop - start"
     )
+    run.db.execute(
+        f"""
+        CREATE TABLE echoes AS
+        SELECT placement, certain, echo, sum({size}) AS tokens, max(stop - start) AS length,
+               CASE WHEN count(places) = count(*) THEN max(places) END AS places
+        FROM pieces WHERE unit IS NULL OR NOT certain GROUP BY placement, certain, echo;
+
+        -- Where a batch's last piece came from, as the next batch showed after it was written.
+        CREATE TABLE settled AS
+        SELECT unit, start - length AS start, start AS stop, echoes.echo, echoes.placement
+        FROM pieces JOIN (
+            SELECT DISTINCT ON (echo) * FROM echoes ORDER BY echo, tokens DESC, placement
+        ) AS echoes ON settles = echoes.echo
+        WHERE NOT {on_loss}
+        """
+    )
     groups = run.rows(
         f"""
-        WITH echoes AS (
-            SELECT placement, certain, echo, sum({size}) AS tokens,
-                   CASE WHEN count(places) = count(*)
-                        THEN max(places * (stop - start + {int(on_loss)})) END AS room
-            FROM pieces WHERE unit IS NULL OR NOT certain GROUP BY placement, certain, echo
+        WITH left_over AS (
+            SELECT echoes.*, least(tokens, coalesce(late, 0)) AS settled, tokens - settled AS rest
+            FROM echoes
+            LEFT JOIN (SELECT echo, placement, sum(stop - start) AS late FROM settled GROUP BY ALL)
+                USING (echo, placement)
         )
-        SELECT placement, certain, sum(tokens) AS tokens,
-               coalesce(sum(tokens - least(tokens, room)), 0) AS repeats
-        FROM echoes GROUP BY ALL
+        SELECT placement, certain, sum(tokens) AS tokens, sum(settled) AS settled,
+               sum(rest - least(rest, places * (length + {int(on_loss)}))) AS repeats
+        FROM left_over GROUP BY ALL
         """
     )
     counted = "loss_tokens - padding_loss_tokens" if on_loss else "tokens"
@@ -72,15 +88,24 @@ def uncertainty(run: RunDatabase, attributed: int) -> Uncertainty:
         return sum(tokens[p.value] - repeats[p.value] for p in placements)
 
     inserted, unplaced = tokens[Placement.INSERTED.value], tokens[Placement.UNPLACED.value]
-    inferred, recorded = tokens[Placement.INFERRED.value], tokens.total()
+    inferred = tokens[Placement.INFERRED.value] + sum(group["settled"] for group in groups)
+    recorded = tokens.total()
     ambiguous = recorded - inserted - tokens[Placement.UNEXPLAINED.value]
     certain = attributed - (ambiguous - unplaced)
     loose = total - certain - sum(group["tokens"] for group in groups if group["certain"])
     discount = inferred + repeats.total()
-    # Foreign text counts twice: where there is some, more of it passes for the corpus's.
     foreign = unique(Placement.UNEXPLAINED, Placement.PARTIAL)
-    slack = loose - discount + -(-discount // _DOUBT) + foreign
-    beyond_corpus = slack if foreign else total - certain - recorded
+    slack = loose - discount + -(-discount // _DOUBT)
+    beyond_corpus = slack + foreign if foreign else total - certain - recorded
     return Uncertainty(
-        total, certain, inserted, ambiguous, unplaced, inferred, loose, slack, beyond_corpus
+        total,
+        certain,
+        inserted,
+        ambiguous,
+        unplaced,
+        inferred,
+        loose,
+        slack,
+        foreign,
+        beyond_corpus,
     )

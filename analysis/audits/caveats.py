@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from exposure.ledger.notes import Note
+from exposure.ledger.notes import Note, is_mismatch
 
-from .database import RunDatabase
+from .database import BASES, RunDatabase
 from .result import Finding, Severity, finding
 
 _NOTES: dict[str, tuple[Severity, str, str]] = {
@@ -120,14 +120,16 @@ def _identity(run: RunDatabase, counts: Mapping[str, Any]) -> Iterator[Finding]:
     if not unexplained and not ambiguous:
         return
     total = counts["certain_tokens"] + ambiguous + unexplained
-    if rows["aligned"] and 2 * unexplained > total:
+    partial = "SELECT coalesce(sum(stop - start), 0) AS n FROM {} WHERE placement = 'partial'"
+    strays = run.row(partial.format(BASES[run.scope.basis]))["n"] if unexplained else 0
+    if rows["aligned"] and is_mismatch(total, unexplained, strays):
         yield finding(
             "corpus_mismatch",
             "error",
-            f"{unexplained / total:.0%} of the tokens are not in the corpus. It was made with "
-            "another tokenizer or from other data, and only the bounds on D_unique hold.",
+            f"{(unexplained + strays) / total:.0%} of the tokens are not from the corpus. It was "
+            "made with another tokenizer or from other data, and only the bounds on D_unique hold.",
             "Index what the run reads, with its tokenizer, and record again.",
-            share=unexplained / total,
+            share=(unexplained + strays) / total,
         )
     # Text that a corpus holds twice is ambiguous in the healthiest of runs.
     faulty = unexplained if rows["aligned"] else unexplained + ambiguous

@@ -46,7 +46,7 @@ def support(run: RunDatabase, corpora: list[Summary], gap_tokens: int) -> dict[s
         run.add_table("low_counts", run_coverage(run, "certain").units)
     run.db.execute("CREATE VIEW inferred_counts AS FROM low_counts")
     if doubt.inferred:
-        run.add_table("inferred_counts", run_coverage(run, _CERTAIN_OR_INFERRED).units)
+        run.add_table("inferred_counts", run_coverage(run, _CERTAIN_OR_INFERRED, "settled").units)
     low, with_inferred = (_unique(run, view)[None] for view in ("low_counts", "inferred_counts"))
     size = corpora[0]["unique_tokens"] if len(corpora) == 1 else None
     high = doubt.high(low, with_inferred, None if size is None else size + doubt.beyond_corpus)

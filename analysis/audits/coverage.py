@@ -32,10 +32,11 @@ def add_coverage(run: RunDatabase) -> None:
     )
 
 
-def run_coverage(run: RunDatabase, where: str = "true") -> Coverage:
-    ranges = run.db.execute(
-        f"SELECT unit, start, stop FROM {BASES[run.scope.basis]} WHERE unit IS NOT NULL AND {where}"
-    ).fetchnumpy()
+def run_coverage(run: RunDatabase, where: str = "true", also: str | None = None) -> Coverage:
+    """Of the ranges that meet `where`, and those in the table `also`."""
+    select = "SELECT unit, start, stop FROM"
+    query = f"{select} {BASES[run.scope.basis]} WHERE unit IS NOT NULL AND {where}"
+    ranges = run.db.execute(f"{query} UNION ALL {select} {also}" if also else query).fetchnumpy()
     return cover(*(np.asarray(ranges[name]) for name in ("unit", "start", "stop")))
 
 

@@ -7,15 +7,26 @@ import numpy as np
 from ..corpus.corpus import Corpus
 from ..errors import warn
 from ..kernels import Array
+from ..ledger.notes import is_mismatch
 from ..ledger.schema import PLACEMENT_CODES
 from ..lineage.pieces import Pieces, measure
 from ..lineage.rows import Rows
 from .insertions import Insertions
 from .neighbours import expect_corpus_start, initial_trust
-from .outcome import ECHO, EDGE, KIND, PLACES, ROW, START, UNIT, conclude
-from .placement import CERTAIN, INSERTED, PARTIAL, PIECE, PLACEMENTS, WORK
+from .outcome import ECHO, EDGE, KIND, ROW, SETTLES, START, UNIT, conclude
+from .placement import (
+    CERTAIN,
+    FIRST_PIECE,
+    INSERTED,
+    PARTIAL,
+    PIECE,
+    PLACEMENTS,
+    PREVIOUS,
+    UNEXPLAINED,
+    WORK,
+)
 from .review import review
-from .splitting import FIRST_PIECE, PREVIOUS, split_rows
+from .splitting import split_rows
 
 _CODES = np.array([PLACEMENT_CODES[placement] for placement in PLACEMENTS], np.int8)
 _JUDGED_TOKENS, _JUDGED_BATCHES = 256, 3  # either is enough to judge the corpus by
@@ -33,13 +44,14 @@ class Aligner:
         self._pieces = np.zeros(FIRST_PIECE, PIECE)
         expect_corpus_start(self._pieces[PREVIOUS])
         self._trust = initial_trust()
-        self._tokens = self._unexplained = self._batches = 0
+        self._by_kind, self._batches = np.zeros(CERTAIN + 1, np.int64), 0
         self._warned = False
 
     def spans(self, rows: Rows, width: int, certain: bool) -> Pieces:
         """Targets that turn out not to be the source's are taken out of `rows.flags`."""
-        columns, unexplained = self.align(rows, width)
-        self._judge(rows.fed_tokens, unexplained)
+        columns, by_kind = self.align(rows, width)
+        if not self._warned:
+            self._judge(by_kind)
         lengths, target_counts, targets = measure(rows.flags, columns[EDGE])
         columns = columns[:, :-1]
         kinds = columns[KIND] if certain else np.minimum(columns[KIND], PARTIAL)
@@ -52,10 +64,10 @@ class Aligner:
             target_counts,
             targets,
             _CODES[kinds],
-            echoes=columns[ECHO : PLACES + 1] * certain,
+            echoes=columns[ECHO : SETTLES + 1] * certain,
         )
 
-    def align(self, rows: Rows, width: int) -> tuple[Array, int]:
+    def align(self, rows: Rows, width: int) -> tuple[Array, Array]:
         if len(self._pieces) <= FIRST_PIECE + len(rows.tokens):
             # Room for a piece a token, of which only the pages written to take memory.
             grown = np.zeros(FIRST_PIECE + 2 * len(rows.tokens) + 1, PIECE)
@@ -69,18 +81,19 @@ class Aligner:
                 break
         return conclude(*state, self._trust, self._met, rows.flags, edges, rows.next_tokens)
 
-    def _judge(self, tokens: int, unexplained: int) -> None:
-        self._tokens += tokens
-        self._unexplained += unexplained
+    def _judge(self, by_kind: Array) -> None:
+        self._by_kind += by_kind
         self._batches += 1
-        enough = self._tokens >= _JUDGED_TOKENS or self._batches >= _JUDGED_BATCHES
-        if enough and not self._warned and 2 * self._unexplained > self._tokens:
+        counts = self._by_kind.tolist()
+        total, unexplained, partial = sum(counts), counts[UNEXPLAINED], counts[PARTIAL]
+        enough = total >= _JUDGED_TOKENS or self._batches >= _JUDGED_BATCHES
+        if enough and is_mismatch(total, unexplained, partial):
             self._warned = True
             made_with = (self.corpus.tokenizer or {}).get("name")
             warn(
-                f"The batches do not match the corpus: {self._unexplained / self._tokens:.0%} of "
-                f"the first {self._tokens:,} tokens are not in {self.corpus.path}. Was it made "
-                f"with another tokenizer{f' ({made_with})' if made_with else ''}, or from other "
-                "data? Stop now and index what this run reads: the ledger keeps no text, so it "
-                "cannot be aligned again later."
+                f"The batches do not match the corpus: {(unexplained + partial) / total:.0%} of "
+                f"the first {total:,} tokens are from no document in {self.corpus.path}. Was it "
+                f"made with another tokenizer{f' ({made_with})' if made_with else ''}, or from "
+                "other data? Stop now and index what this run reads: the ledger keeps no text, so "
+                "it cannot be aligned again later."
             )

@@ -5,6 +5,7 @@ This proves nothing, so it never makes a piece certain.
 
 import numpy as np
 
+from ..corpus.keys import content_key
 from ..corpus.layout import Record
 from ..corpus.texts import stands_at, text_of, unit_of
 from ..kernels import Array, inner, kernel
@@ -13,20 +14,26 @@ from .placement import (
     BY_CONTINUATION,
     BY_SUCCESSION,
     CERTAIN,
+    FIRST_PIECE,
     INFERRED,
     INSERTED,
     PARTIAL,
+    PREVIOUS,
+    TRIAL,
     UNEXPLAINED,
+    UNPLACED,
     end_of,
     put,
 )
-from .splitting import FIRST_PIECE, PREVIOUS
+from .search import match_document
 
 # Trust is kept for each way of following on, at each kind of junction.
 _CONTINUES, _SUCCEEDS = range(2)
 _IN_ROW, _BETWEEN_ROWS, _BETWEEN_BATCHES = range(3)
-# It gains 1 when two certain pieces follow on. It lasts only while under 1 junction in 25 fails.
-_TO_GUESS, _TO_INFER, _MOST, _LOSS = 8, 32, 64, 24
+# It gains 1 when two certain pieces follow on, and loses more when they do not. A continuation must
+# fit to the token, which is seldom chance; a template fits the beginning of any successor.
+_TO_GUESS, _TO_INFER, _MOST = 8, 32, 128
+_LOSSES = (4, 64)
 
 
 def initial_trust() -> Array:
@@ -38,7 +45,8 @@ def expect_corpus_start(previous: Record) -> None:
 
 
 @kernel
-def follow_neighbours(index: Record, work: Record, pieces: Array, trust: Array) -> None:
+def follow_neighbours(index: Record, work: Record, pieces: Array, trust: Array) -> tuple[int, int]:
+    """Returns the numbers of the first and last pieces that are not insertions, or PREVIOUS."""
     order, count = np.empty(work.count, np.int64), 1
     order[0] = PREVIOUS
     for number in range(FIRST_PIECE, work.count):
@@ -49,12 +57,29 @@ def follow_neighbours(index: Record, work: Record, pieces: Array, trust: Array) 
             count += 1
     for i in range(1, count):
         _weigh(index, pieces[order[i - 1]], pieces[order[i]], trust)
+    for i in range(2, count):
+        _join(index, work.tokens, pieces[order[i - 1]], pieces[order[i]], pieces[TRIAL], trust)
     for i in range(1, count):
         _from_left(index, work.tokens, pieces[order[i - 1]], pieces[order[i]], trust)
     for i in range(count - 1, 1, -1):
         _from_right(index, work.tokens, pieces[order[i - 1]], pieces[order[i]], trust)
-    pieces[PREVIOUS] = pieces[order[count - 1]]
-    pieces[PREVIOUS].row = -1
+    return order[min(1, count - 1)], order[count - 1]
+
+
+@inner
+def settles_previous(index: Record, previous: Record, piece: Record, trust: Array) -> bool:
+    """Whether a batch's first piece shows where the last one of the batch before came from."""
+    size = previous.stop - previous.first
+    if previous.kind == UNEXPLAINED or previous.kind == PARTIAL or not previous.echo:
+        return False
+    if (
+        piece.start < size
+        or _support(piece, trust[_CONTINUES, _BETWEEN_BATCHES], BY_CONTINUATION) < INFERRED
+    ):
+        return False
+    text = text_of(index, piece.document)
+    before = text.address + (piece.start - size) * text.width
+    return bool(np.int64(content_key(before, text.width, size)) == previous.content)
 
 
 @inner
@@ -81,7 +106,7 @@ def _weigh(index: Record, left: Record, right: Record, trust: Array) -> None:
     junction, unit = _junction(left, right), unit_of(index, right.document)
     if end_of(left) < left.body or right.start > 0:
         holds = unit_of(index, left.document) == unit and end_of(left) == right.start
-        trust[_CONTINUES, junction] = _adjusted(trust[_CONTINUES, junction], holds)
+        _adjust(trust, _CONTINUES, junction, holds)
         if holds:
             right.document, right.pinned = left.document, left.pinned
     if right.start == 0:
@@ -90,12 +115,28 @@ def _weigh(index: Record, left: Record, right: Record, trust: Array) -> None:
         if holds:
             right.document, right.pinned = following, right.pinned | left.pinned
         if holds or left.pinned:
-            trust[_SUCCEEDS, junction] = _adjusted(trust[_SUCCEEDS, junction], holds)
+            _adjust(trust, _SUCCEEDS, junction, holds)
 
 
 @inner
-def _adjusted(trust: int, holds: bool) -> int:
-    return min(trust + 1, _MOST) if holds else max(trust - _LOSS, 0)
+def _adjust(trust: Array, way: int, junction: int, holds: bool) -> None:
+    change = 1 if holds else -_LOSSES[way]
+    trust[way, junction] = min(max(trust[way, junction] + change, 0), _MOST)
+
+
+@inner
+def _join(
+    index: Record, tokens: int, left: Record, right: Record, both: Record, trust: Array
+) -> None:
+    """Two halves of a document, either of which also fits others."""
+    doubtful = UNPLACED <= left.kind < INFERRED and UNPLACED <= right.kind < INFERRED
+    cut = left.row != right.row and left.stop == right.first and not left.padded
+    if doubtful and cut and left.opens and right.closes:
+        both.first, both.stop = left.first, right.stop
+        if match_document(index, tokens, both):
+            kind = _support(both, trust[_CONTINUES, _BETWEEN_ROWS], BY_CONTINUATION)
+            _propose(index, tokens, left, left, both.document, 0, kind)
+            _propose(index, tokens, right, right, both.document, left.stop - left.first, kind)
 
 
 @inner

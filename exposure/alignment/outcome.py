@@ -9,11 +9,19 @@ from ..hashing import mix
 from ..kernels import Array, inner, kernel
 from ..lineage.rows import FED, PREDICTS_BEYOND, TARGET
 from ..memory import int32_at
-from .neighbours import follow_neighbours
-from .placement import CERTAIN, INFERRED, INSERTED, PARTIAL, UNEXPLAINED, end_of
-from .splitting import FIRST_PIECE
+from .neighbours import follow_neighbours, settles_previous
+from .placement import (
+    CERTAIN,
+    FIRST_PIECE,
+    INFERRED,
+    INSERTED,
+    PARTIAL,
+    PREVIOUS,
+    UNEXPLAINED,
+    end_of,
+)
 
-ROW, UNIT, START, KIND, ECHO, PLACES, EDGE = range(7)
+ROW, UNIT, START, KIND, ECHO, PLACES, SETTLES, EDGE = range(8)
 
 
 @kernel
@@ -26,14 +34,14 @@ def conclude(
     flags: Array,
     segment_edges: Array,
     next_tokens: Array,
-) -> tuple[Array, int]:
-    """The columns above, with one entry to spare for the last edge, and the unexplained tokens."""
+) -> tuple[Array, Array]:
+    """The columns above, with one entry to spare for the last edge, and the tokens by kind."""
     index, work = indexes[0], works[0]
-    follow_neighbours(index, work, pieces, trust)
+    head, tail = follow_neighbours(index, work, pieces, trust)
     found = pieces[FIRST_PIECE : work.count]
     columns = np.zeros((EDGE + 1, len(found) + 1), np.int64)
     columns[EDGE, len(found)] = len(flags)
-    unexplained = segment = 0
+    tokens, segment = np.zeros(CERTAIN + 1, np.int64), 0
     for number, piece in enumerate(found):
         columns[ROW, number], columns[KIND, number] = piece.row, piece.kind
         columns[EDGE, number] = piece.first
@@ -44,7 +52,7 @@ def conclude(
             )
         if piece.kind == CERTAIN:
             met[columns[UNIT, number]] = 1
-        unexplained += (piece.stop - piece.first) * (piece.kind == UNEXPLAINED)
+        tokens[piece.kind] += piece.stop - piece.first
         while segment_edges[segment + 1] < piece.stop:
             segment += 1
         _check_next_token(index, work.tokens, piece, flags, next_tokens[segment])
@@ -53,7 +61,15 @@ def conclude(
         if piece.trails:
             _name_echoes(index, work.tokens, found, first, number + 1, columns)
             first = number + 1
-    return columns, unexplained
+    previous = pieces[PREVIOUS]
+    if head != PREVIOUS:
+        if settles_previous(index, previous, pieces[head], trust):
+            columns[SETTLES, head - FIRST_PIECE] = previous.echo
+        pieces[PREVIOUS] = pieces[tail]
+        previous.row, previous.echo = -1, columns[ECHO, tail - FIRST_PIECE]
+        size = (previous.stop - previous.first) * (previous.echo != 0)
+        previous.content = content_key(work.tokens + 4 * previous.first, 4, size)
+    return columns, tokens
 
 
 @inner

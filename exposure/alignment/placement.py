@@ -45,7 +45,12 @@ PIECE = record_type(
     "size",  # and `body`: the document's
     "body",
     "pinned",  # it is known which copy of the document this is
+    "echo",  # and `content`, a hash: kept of the last piece of a batch, for the next batch
+    "content",
 )
+
+# A batch's array of pieces opens with the last piece of the batch before, and with scratch space.
+PREVIOUS, SEGMENT, STRETCH, FOUND, GAP, TRIAL, FIRST_PIECE = range(7)
 
 # One batch's work. `inserted` points to strings of tokens, each after its length; 0 ends them.
 # `met` points to a byte for each unit, set once the run has certainly drawn on it.
@@ -54,16 +59,20 @@ WORK = record_type("tokens", "inserted", "met", "count", "draws")
 
 @inner
 def add_piece(work: Record, pieces: Array, within: Record, first: int, stop: int) -> Record:
-    """An unexplained piece, which takes from `within` what is known of any side that they share."""
-    piece = pieces[work.count]
     work.count += 1
+    cut_piece(pieces[work.count - 1], within, first, stop)
+    return pieces[work.count - 1]
+
+
+@inner
+def cut_piece(piece: Record, within: Record, first: int, stop: int) -> None:
+    """An unexplained piece, which takes from `within` what is known of any side that they share."""
     at_left, at_right = first == within.first, stop == within.stop
     piece.opens, piece.leads = at_left and within.opens != 0, at_left and within.leads != 0
     piece.closes, piece.trails = at_right and within.closes != 0, at_right and within.trails != 0
     piece.row, piece.padded, piece.first, piece.stop = within.row, within.padded, first, stop
     piece.kind = piece.places = piece.pinned = piece.start = piece.size = piece.body = 0
     piece.document = -1
-    return piece
 
 
 @inner

@@ -9,6 +9,7 @@ from ..memory import int32_at
 from .insertions import LONGEST, is_inserted
 from .placement import (
     CERTAIN,
+    FIRST_PIECE,
     GUESSED,
     INSERTED,
     PARTIAL,
@@ -19,11 +20,10 @@ from .placement import (
     is_whole_document,
     put,
 )
-from .splitting import FIRST_PIECE
 
 _REACH = 5  # pieces: fill-in-the-middle puts a document's parts, and their marks, this far apart
 _MOST_GAPS = 256
-_EXPLAINED = 0.8  # the share of a doubtful run that must match for its matches to be kept
+_EXPLAINED = 0.9  # the share of a doubtful run that must match for its matches to be kept
 
 
 @kernel
@@ -47,6 +47,14 @@ def review(indexes: Array, works: Array, pieces: Array) -> tuple[Array, int]:
     for number in range(work.count - 1, FIRST_PIECE - 1, -1):
         _check_sides(index, work, pieces, number)
     _drop_stray_matches(work, pieces)
+    for number in range(FIRST_PIECE, work.count):
+        piece = pieces[number]
+        # The EOS of a foreign document is as foreign as the rest of it.
+        if piece.kind == INSERTED and (
+            (not piece.leads and pieces[number - 1].kind == UNEXPLAINED)
+            or (not piece.trails and pieces[number + 1].kind == UNEXPLAINED)
+        ):
+            piece.kind = UNEXPLAINED
     _merge_unexplained(work, pieces)
     _doubt_fragments(index, work, pieces)
     return gaps[:found], matched
@@ -64,6 +72,8 @@ def _place_in_neighbour(index: Record, work: Record, pieces: Array, number: int)
     """A short part of a document that has been rearranged adjoins another part, or an end."""
     piece = pieces[number]
     if piece.kind == CERTAIN or piece.kind == UNPLACED or not is_short(index, piece):
+        return
+    if piece.kind == UNEXPLAINED and is_inserted(work, piece):
         return
     size = piece.stop - piece.first
     for other in pieces[max(number - _REACH, FIRST_PIECE) : min(number + _REACH + 1, work.count)]:
@@ -120,24 +130,29 @@ def _check_sides(index: Record, work: Record, pieces: Array, number: int) -> Non
     if beside_foreign and (not placed or (is_short(index, piece) and not is_telling)):
         piece.kind = UNEXPLAINED
     elif not sound:
-        piece.kind, piece.places = PARTIAL, 0
+        piece.kind = PARTIAL
+    elif beside_foreign and not is_whole_document(piece):
+        piece.kind, piece.places = GUESSED, 0
 
 
 @inner
 def _drop_stray_matches(work: Record, pieces: Array) -> None:
     first = FIRST_PIECE
     while first < work.count:
-        stop, matched, foreign = first, 0, 0
+        stop, matched, telling, foreign = first, 0, 0, 0
         while stop < work.count and pieces[stop].row == pieces[first].row:
             piece = pieces[stop]
             if piece.kind == PARTIAL:
                 matched += piece.stop - piece.first
+                # Boilerplate is what a foreign document is likeliest to share with the corpus.
+                telling += (piece.stop - piece.first) * (piece.places == 1)
+                piece.places = 0
             elif piece.kind == UNEXPLAINED:
                 foreign += piece.stop - piece.first
             elif piece.kind != INSERTED:
                 break
             stop += 1
-        if matched and matched < _EXPLAINED * (matched + foreign):
+        if matched and telling < _EXPLAINED * (telling + foreign):
             for piece in pieces[first:stop]:
                 piece.kind = UNEXPLAINED
         first = max(stop, first + 1)

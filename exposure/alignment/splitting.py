@@ -1,23 +1,30 @@
 """Splits rows into pieces that each come from one document, and looks each piece up."""
 
-import numpy as np
-
 from ..corpus.keys import WINDOW, seed_span
-from ..corpus.layout import BEGINS, ENDS, FOLLOWED, PRECEDED, Record
+from ..corpus.layout import FOLLOWED, PRECEDED, Record
 from ..corpus.table import value_at
 from ..corpus.texts import agreement, document_at, role_of, text_of, token_of
-from ..hashing import token_term
 from ..kernels import Array, inner, kernel
 from ..lineage.rows import FED
 from ..memory import int32_at, int64_at
-from .insertions import inserted_at
-from .placement import CERTAIN, GUESSED, INSERTED, UNPLACED, add_piece, end_of, put
-from .search import find_document, match_whole, seed_at
+from .gaps import split_gap
+from .placement import (
+    CERTAIN,
+    FIRST_PIECE,
+    FOUND,
+    GUESSED,
+    SEGMENT,
+    STRETCH,
+    UNEXPLAINED,
+    UNPLACED,
+    add_piece,
+    end_of,
+    is_short,
+    put,
+)
+from .search import match_whole, seed_at
 
 _VISITS_A_WINDOW = 24
-_LONGEST_UNSEEDED = 1024
-# Scratch pieces come first, after the last piece of the batch before.
-PREVIOUS, _SEGMENT, _STRETCH, _FOUND, _GAP, FIRST_PIECE = range(6)
 
 
 @kernel
@@ -31,7 +38,7 @@ def split_rows(
     segment_rows: Array,
     width: int,
 ) -> None:
-    index, work, segment = indexes[0], works[0], pieces[_SEGMENT]
+    index, work, segment = indexes[0], works[0], pieces[SEGMENT]
     work.count, tokens, closer = FIRST_PIECE, work.tokens, index.closer
     closer_ends = closer >= 0 and not role_of(index, closer) & FOLLOWED
     for number, row in enumerate(segment_rows):
@@ -54,7 +61,7 @@ def split_rows(
 @inner
 def _take_up_to_closer(index: Record, work: Record, pieces: Array, first: int) -> int:
     """The short way for the usual stretch. Returns `first` if it does not match as it is."""
-    segment, last, tokens = pieces[_SEGMENT], pieces[work.count - 1], work.tokens
+    segment, last, tokens = pieces[SEGMENT], pieces[work.count - 1], work.tokens
     if first > segment.first and last.kind >= GUESSED and last.document + 1 < index.documents:
         text = text_of(index, last.document + 1)
         stop = first + text.size
@@ -98,7 +105,7 @@ def _is_native(index: Record, tokens: int, piece: Record) -> bool:
 @inner
 def _split_stretch(index: Record, work: Record, pieces: Array, first: int) -> int:
     """Takes the tokens up to the next two that stand side by side nowhere in the corpus."""
-    segment, tokens = pieces[_SEGMENT], work.tokens
+    segment, tokens = pieces[SEGMENT], work.tokens
     opening = role = role_of(index, int32_at(tokens, first))
     stop, last = first + 1, segment.stop
     while stop < last and role & FOLLOWED:
@@ -109,24 +116,32 @@ def _split_stretch(index: Record, work: Record, pieces: Array, first: int) -> in
     piece = add_piece(work, pieces, segment, first, stop)
     piece.opens |= first > segment.first or not opening & PRECEDED
     piece.closes |= stop < last or not role & FOLLOWED
-    if opening and not match_whole(index, work, piece):
-        pieces[_STRETCH] = piece
-        work.count -= 1
+    if not opening:
+        return stop
+    # A search that runs out of work has not shown that the stretch is from one document.
+    matched = match_whole(index, work, piece)
+    if not matched or (piece.document < 0 and not is_short(index, piece)):
+        number = work.count = work.count - 1
+        pieces[STRETCH] = piece
         _split_by_seeds(index, work, pieces)
+        for part in range(number, work.count if matched else number):
+            if pieces[part].kind == UNEXPLAINED:
+                pieces[number], work.count = pieces[STRETCH], number + 1
+                break
     return stop
 
 
 @inner
 def _split_by_seeds(index: Record, work: Record, pieces: Array) -> None:
     """Where no delimiter shows the boundaries, the matches do."""
-    stretch, found = pieces[_STRETCH], pieces[_FOUND]
+    stretch, found = pieces[STRETCH], pieces[FOUND]
     cursor = window = stretch.first
     last_window = stretch.stop - seed_span(index)
     while window <= last_window:
         if not _longest_match(index, work.tokens, stretch, cursor, window, found):
             window = min(window + WINDOW // 2, max(last_window, window + 1))
             continue
-        _split_gap(index, work, pieces, cursor, found.first, found.start == 0)
+        split_gap(index, work, pieces, cursor, found.first, found.start == 0)
         piece = add_piece(work, pieces, stretch, found.first, found.stop)
         piece.opens |= found.start == 0 and not piece.leads
         piece.closes |= end_of(found) >= found.body and not piece.trails
@@ -134,7 +149,7 @@ def _split_by_seeds(index: Record, work: Record, pieces: Array) -> None:
             put(piece, found.document, found.start, text_of(index, found.document))
             piece.kind, piece.places = GUESSED, 0
         cursor = window = found.stop
-    _split_gap(index, work, pieces, cursor, stretch.stop, stretch.closes != 0)
+    split_gap(index, work, pieces, cursor, stretch.stop, stretch.closes != 0)
 
 
 @inner
@@ -167,66 +182,3 @@ def _longest_match(
                 best, found.first, found.stop = score, first, stop
                 put(found, document, start, text)
     return best[0] >= 0
-
-
-@inner
-def _split_gap(
-    index: Record, work: Record, pieces: Array, first: int, stop: int, closes: bool
-) -> None:
-    """Finds insertions, and documents that have no seed of their own."""
-    stretch, gap, span = pieces[_STRETCH], pieces[_GAP], seed_span(index)
-    gap.row, gap.padded, gap.first, gap.stop = stretch.row, stretch.padded, first, stop
-    gap.leads = stretch.leads and first == stretch.first
-    gap.trails = stretch.trails and stop == stretch.stop
-    gap.opens, gap.closes = stretch.opens or first > stretch.first, closes
-    cursor = first
-    while cursor < stop and cursor - gap.first < 2 * span:
-        at_boundary = cursor == gap.first and gap.opens != 0
-        if at_boundary and cursor > stretch.first and _take_rest(index, work, pieces):
-            return
-        limit = min(stop, cursor + (_LONGEST_UNSEEDED if at_boundary else 2 * span))
-        length = _longest_document(index, work.tokens, cursor, limit)
-        # Away from a boundary, a tiny document is more likely a word of another.
-        is_document = length > 0 and (at_boundary or 2 * length >= index.gram)
-        if not is_document:
-            length = inserted_at(work, cursor, stop, False, gap.trails != 0)
-            length *= cursor == gap.first or cursor + length == stop
-        if not length:
-            cursor += 1
-            continue
-        if cursor > gap.first:
-            before = add_piece(work, pieces, gap, gap.first, cursor)
-            before.closes = True
-            match_whole(index, work, before)
-        piece = add_piece(work, pieces, gap, cursor, cursor + length)
-        piece.opens, piece.closes = piece.opens or not piece.leads, piece.closes or not piece.trails
-        if is_document:
-            match_whole(index, work, piece)
-        else:
-            piece.kind = INSERTED
-        cursor += length
-        gap.first, gap.opens, gap.leads = cursor, True, False
-    was_tried = gap.first == stretch.first and stop == stretch.stop
-    if gap.first < stop and (was_tried or not _take_rest(index, work, pieces)):
-        add_piece(work, pieces, gap, gap.first, stop)
-
-
-@inner
-def _take_rest(index: Record, work: Record, pieces: Array) -> bool:
-    gap = pieces[_GAP]
-    matched = match_whole(index, work, add_piece(work, pieces, gap, gap.first, gap.stop))
-    work.count -= not matched
-    return matched
-
-
-@inner
-def _longest_document(index: Record, tokens: int, first: int, limit: int) -> int:
-    key, longest = np.uint64(0), 0
-    for last in range(first, limit if role_of(index, int32_at(tokens, first)) & BEGINS else first):
-        token = int32_at(tokens, last)
-        key += token_term(token, last - first)
-        if role_of(index, token) & ENDS:
-            stop = last + 1 + (last + 1 < limit and int32_at(tokens, last + 1) == index.closer)
-            if find_document(index, tokens, first, stop, last + 1 - first, key) >= 0:
-                longest = stop - first
-    return longest

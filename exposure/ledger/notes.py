@@ -15,3 +15,8 @@ class Note(str, Enum):
     UNMATCHED_FORWARD = "unmatched_forward"
     LOOKALIKE_DATASETS = "lookalike_datasets"
     BAD_SPANS = "bad_spans"
+
+
+def is_mismatch(tokens: int, unexplained: int, partial: int) -> bool:
+    """Whether a corpus is not the run's. Partial matches with nothing between them may be sound."""
+    return 2 * (unexplained + partial) > tokens and 10 * unexplained > tokens

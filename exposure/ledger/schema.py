@@ -27,6 +27,7 @@ PLACEMENT_CODES = {placement: code for code, placement in enumerate(Placement)}
 _WRITER = [("attempt", pa.string()), ("rank", pa.int32())]
 _STEP = [*_WRITER, ("step", pa.int64())]
 _ROW = [*_STEP, ("applied", pa.bool_()), ("micro_batch", pa.int32()), ("row", pa.int32())]
+_PIECE = [*_ROW, ("row_offset", pa.int32())]
 _TARGETS = [("target_starts", pa.list_(pa.int32())), ("target_stops", pa.list_(pa.int32()))]
 
 MANIFEST = pa.schema(
@@ -94,7 +95,7 @@ TABLES = {
     ),
     "spans": pa.schema(
         [
-            *_ROW,
+            *_PIECE,
             ("unit", pa.int64()),
             ("name", pa.string()),
             ("start", pa.int64()),
@@ -105,10 +106,11 @@ TABLES = {
             ("placement", pa.string()),
             ("echo", pa.int64()),
             ("places", pa.int64()),
+            ("settles", pa.int64()),
         ]
     ),
     "segments": pa.schema(
-        [*_ROW, ("hash", pa.int64()), ("length", pa.int64()), ("certain", pa.bool_()), *_TARGETS]
+        [*_PIECE, ("hash", pa.int64()), ("length", pa.int64()), ("certain", pa.bool_()), *_TARGETS]
     ),
     "passages": pa.schema(
         [

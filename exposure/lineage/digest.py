@@ -67,6 +67,11 @@ class Digester:
                 "This run has both token batches and batches that are not tokens, and their counts "
                 "cannot be added. Pass identity='example' to count every row as one example."
             )
+        if self._align is not None and not isinstance(batch, TokenBatch):
+            raise ExposureError(
+                "A corpus is given, but this batch is not tokens. Leave corpus out, or pass "
+                "read_batch= to pick out its input_ids."
+            )
         return self._tokens(batch) if isinstance(batch, TokenBatch) else _examples(batch)
 
     def _tokens(self, batch: TokenBatch) -> Digest:

@@ -14,6 +14,7 @@ from ..lineage.pieces import Pieces
 
 StepPieces = tuple[int, bool, int, Pieces]  # the step, whether it was applied, and the micro-batch
 
+_ECHO_COLUMNS = ("echo", "places", "settles")
 _PLACEMENT_NAMES = pa.array([placement.value for placement in Placement])
 
 
@@ -23,14 +24,15 @@ def piece_batch(
     schema = TABLES[table]
     steps, applied, micro_batches, pieces = zip(*entries, strict=True)
     sizes = [len(piece.row) for piece in pieces]
-    lengths, targets = _joined(pieces, "length"), _joined(pieces, "targets")
+    rows, lengths, targets = (_joined(pieces, name) for name in ("row", "length", "targets"))
     offsets = np.concatenate([[0], np.cumsum(_joined(pieces, "target_counts"))]).astype(np.int32)
     columns = {
         **{k: pa.repeat(pa.scalar(v, schema.field(k).type), len(lengths)) for k, v in who.items()},
         "step": np.repeat(steps, sizes),
         "applied": np.repeat(applied, sizes),
         "micro_batch": np.repeat(micro_batches, sizes),
-        "row": _joined(pieces, "row"),
+        "row": rows,
+        "row_offset": _row_offsets(np.repeat(np.arange(len(sizes)) << 32, sizes) + rows, lengths),
         "certain": _joined(pieces, "certain"),
         "target_starts": pa.ListArray.from_arrays(offsets, targets[:, 0]),
         "target_stops": pa.ListArray.from_arrays(offsets, targets[:, 1]),
@@ -53,7 +55,8 @@ def _span_columns(
         "start": starts,
         "stop": starts + lengths,
         "placement": _PLACEMENT_NAMES.take(placements),
-        **{"name": no_text, "source": no_text, "echo": no_number, "places": no_number},
+        **{"name": no_text, "source": no_text},
+        **dict.fromkeys(_ECHO_COLUMNS, no_number),
     }
     if any(piece.names is not None for piece in pieces):
         names = [no_text[: len(p.row)] if p.names is None else p.names for p in pieces]
@@ -61,10 +64,15 @@ def _span_columns(
     if corpus is not None:
         aligned = ~no_unit & (placements != PLACEMENT_CODES[Placement.DECLARED])
         columns["source"] = pc.if_else(aligned, corpus.sources_of(units * aligned), no_text)
-        echoes = [np.zeros((2, len(p.row)), int) if p.echoes is None else p.echoes for p in pieces]
-        for name, values in zip(("echo", "places"), np.concatenate(echoes, 1), strict=True):
+        echoes = [np.zeros((3, len(p.row)), int) if p.echoes is None else p.echoes for p in pieces]
+        for name, values in zip(_ECHO_COLUMNS, np.concatenate(echoes, 1), strict=True):
             columns[name] = pa.array(values, mask=values == 0)
     return columns
+
+
+def _row_offsets(rows: Array, lengths: Array) -> Array:
+    before = np.cumsum(lengths) - lengths
+    return np.asarray(before - np.maximum.accumulate(before * (np.diff(rows, prepend=-1) != 0)))
 
 
 def _joined(pieces: Sequence[Pieces], name: str) -> Array:
