@@ -15,9 +15,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 ABSENT: Array = np.empty((0, 0), np.int32)
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, nogil: bool = True) -> Function:
     """Compile on first call, cache on disk, and run without the GIL."""
-    return cast(Function, numba.njit(cache=True, nogil=True)(function))
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=nogil)(function))
+    except RuntimeError:  # no folder to cache in, as in a read-only container
+        return cast(Function, numba.njit(nogil=nogil)(function))
 
 
 def inner(function: Function) -> Function:

@@ -68,3 +68,27 @@ def test_spans_are_true_and_bounds_hold(run, seed):
     for piece in sql(run, doubted).to_pylist():
         tokens = np.array(documents[piece["unit"]][piece["start"] : piece["stop"]], ">u4").tobytes()
         assert text.find(tokens, text.find(tokens) + 1) > 0
+
+
+def damaged(document, rng):
+    """Cut, shuffled in parts, or with tokens that no corpus has."""
+    parts = np.split(document, np.sort(rng.integers(0, document.shape[1] + 1, 2)), 1)
+    parts.append(workloads.inserted(*rng.choice([-200, -1, EOS, 3, 2**31 - 1], rng.integers(3))))
+    return np.hstack([parts[i] for i in rng.permutation(4)[: rng.integers(1, 5)]])
+
+
+@pytest.mark.filterwarnings("ignore:.*do not match the corpus")
+@pytest.mark.parametrize("seed", range(30))
+def test_whatever_the_rows_hold_pieces_fill_them_and_quote_the_corpus(run, seed):
+    rng = np.random.default_rng(seed)
+    documents = [[3], *(d[: -1 if seed % 2 else None] for d in random_corpus(rng)), []]
+    corpus = Corpus.build(documents, run.with_name("corpus"))
+    harm = rng.choice([0, 0.1, 1])
+    drawn = [damaged(d, rng) if rng.random() < harm else d for d in workloads.traced(documents)]
+    width = min(rng.choice([1, 7, 33, 200]), sum(document.shape[1] for document in drawn))
+    rows = LOADERS[rng.integers(len(LOADERS))](drawn, max(width, 1), rng)
+    workloads.record(run, rows, 64, corpus=corpus)
+
+    tokens, (claimed, _) = rows.tokens[rows.origins != workloads.PADDING], claims(run, documents)
+    assert len(claimed) == len(tokens) == audit(run).D_total
+    assert (np.concatenate(documents)[claimed[claimed >= 0]] == tokens[claimed >= 0]).all()

@@ -98,3 +98,11 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     assert {finding["severity"] for finding in printed["findings"]} == {"info"}
     losses = column(tmp_path / "runs" / "demo", "SELECT loss FROM evals ORDER BY step")
     assert losses[2] < losses[0] < 3.5
+
+
+def test_kernels_run_where_nothing_can_be_cached():
+    # Numba has nowhere to cache a function with no source file, just as on a read-only disk.
+    done = run_python(
+        "-c", "from exposure.kernels import kernel; print(kernel(lambda x: x + 1)(2))"
+    )
+    assert done.stdout == "3\n", done.stderr

@@ -16,7 +16,8 @@ _BLOCK = 4096
 def survey(index: Record, first: int, hashes: Array) -> tuple[Array, Array, Array]:
     """Fills in the hashes of documents from `first` on. Returns their keys and sizes, and roles."""
     keys, sizes = np.empty(len(hashes), np.uint64), np.empty(len(hashes), np.int64)
-    roles = np.zeros(ROLE_SLOTS, np.uint8)
+    # Kept apart, so that the loop over all tokens only stores.
+    roles, inside = np.zeros(ROLE_SLOTS, np.uint8), np.zeros(ROLE_SLOTS, np.uint8)
     slot = np.uint64(ROLE_SLOTS - 1)
     for i in range(len(hashes)):
         text = text_of(index, first + i)
@@ -25,14 +26,15 @@ def survey(index: Record, first: int, hashes: Array) -> tuple[Array, Array, Arra
         if text.size > text.body:
             hashes[i] += token_term(index.closer, text.body)
         for position in range(1, text.size - 1):
-            token = stored_token(text.address, text.width, position)
-            roles[np.uint64(token) & slot] |= FOLLOWED | PRECEDED
+            inside[np.uint64(stored_token(text.address, text.width, position)) & slot] = 1
         if text.size:
             roles[np.uint64(token_of(text, 0)) & slot] |= BEGINS | FOLLOWED * (text.size > 1)
             last = token_of(text, text.size - 1)
             roles[np.uint64(last) & slot] |= ENDS | PRECEDED * (text.size > 1)
         if text.body:
             roles[np.uint64(token_of(text, text.body - 1)) & slot] |= ENDS
+    for token in range(ROLE_SLOTS):
+        roles[token] |= inside[token] * (FOLLOWED | PRECEDED)
     return keys, sizes, roles
 
 

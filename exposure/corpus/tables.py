@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -49,8 +49,10 @@ class TableMaker:
         self._description["tables"] = {}
         landmarks = self._pool.submit(self._landmarks)
         totals = self._pool.submit(self._totals, self._by_content())
-        self._by_edges()
-        self._by_seed()
+        with ThreadPoolExecutor(1) as beside:  # each keeps the cores busy while the other writes
+            edges = beside.submit(self._by_edges)
+            self._by_seed()
+            edges.result()
         landmarks.result()
         totals.result()
         (self._folder / "sizes").unlink()

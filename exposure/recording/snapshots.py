@@ -1,5 +1,6 @@
 """Copies token tensors on the training thread, at little more than the cost of reading them."""
 
+from functools import partial
 from typing import Any
 
 import numba
@@ -8,7 +9,7 @@ import torch
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from ..kernels import Array
+from ..kernels import Array, kernel
 from .late import Late
 
 # What `take_plain` took: the block's values, where the copies begin, their shape and their names.
@@ -28,6 +29,7 @@ class Block:
         self._values = np.empty(size, np.int32)
         self._address = self._values.ctypes.data
         self.size, self.used = size, 0
+        _narrow(0, 0, 0)  # compiled now, and not in the first step
 
     def take_plain(self, tensors: dict[str, Any]) -> PlainCopy | None:
         """The usual batch: contiguous int64 tensors of one shape in main memory. Else None."""
@@ -96,7 +98,7 @@ _narrow_one, _narrow_line = _narrower(1), _narrower(_LINE)
 
 
 # Unlike numpy, this keeps the GIL: getting it back from the worker takes longer than the copy.
-@numba.njit("boolean(int64, int64, int64)", cache=True)
+@partial(kernel, nogil=False)
 def _narrow(source: int, target: int, count: int) -> bool:
     if not source:  # a tensor with no storage
         return False
