@@ -1,5 +1,6 @@
 """What recording costs a training loop. Every figure is a ratio within this one run."""
 
+import random
 import statistics
 import tempfile
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from exposure import Recorder
+from exposure import Corpus, Recorder
 from exposure.analysis import audit
 from exposure.examples.language_model import LanguageModel
 
@@ -80,8 +81,11 @@ def step_time(folder: Path, rows: int, width: int, steps: int, rounds: int) -> N
     optimizer = torch.optim.AdamW(model.parameters())
     batches = make_batches(steps, rows, width, 256)
 
-    def train(ledger: Path | None) -> float:
-        rec = Recorder(ledger, model=model, optimizer=optimizer) if ledger else None
+    def train(options: dict[str, object] | None) -> float:
+        rec = None
+        if options is not None:
+            ledger = tempfile.mkdtemp(dir=folder)
+            rec = Recorder(ledger, model=model, optimizer=optimizer, pad_id=0, **options)
         for timed in (batches[:2], batches):  # the first warms up
             began = time.perf_counter()
             for batch in rec.wrap(timed) if rec else timed:
@@ -93,17 +97,23 @@ def step_time(folder: Path, rows: int, width: int, steps: int, rounds: int) -> N
             rec.close()
         return elapsed
 
-    growth, plain = [], []
-    for number in range(rounds):
-        order = [None, folder / f"{rows}x{width}-{number}"][:: 1 if number % 2 else -1]
-        seconds = {ledger is not None: train(ledger) for ledger in order}
-        plain.append(seconds[False])
-        growth.append(100 * (seconds[True] / seconds[False] - 1))
-    error = 2 * statistics.stdev(growth) / rounds**0.5
-    print(
-        f"  {rows}x{width}: {1e3 * statistics.median(plain) / steps:.0f} ms a step;"
-        f" with wrap, model= and optimizer= {statistics.mean(growth):+.2f}% (+-{error:.2f})"
-    )
+    documents = [
+        ids[mask > 0]
+        for b in batches
+        for ids, mask in zip(b["input_ids"], b["attention_mask"], strict=True)
+    ]
+    corpus = Corpus.build(documents, folder / "corpus")
+    arms = {"plain": None, "recorded": {}, "recorded with a corpus": {"corpus": corpus}}
+    seconds: dict[str, list[float]] = {name: [] for name in arms}
+    for _ in range(rounds):
+        for name in random.sample(list(arms), len(arms)):
+            seconds[name].append(train(arms[name]))
+    plain = seconds.pop("plain")
+    print(f"  {rows}x{width}: {1e3 * statistics.median(plain) / steps:.0f} ms a step")
+    for name, times in seconds.items():
+        growth = [100 * (ours / theirs - 1) for ours, theirs in zip(times, plain, strict=True)]
+        error = 2 * statistics.stdev(growth) / rounds**0.5
+        print(f"  {name}: {statistics.mean(growth):+.2f}% (+-{error:.2f})")
 
 
 def throughput(folder: Path) -> None:
@@ -119,6 +129,7 @@ def throughput(folder: Path) -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
+    random.seed(0)
     with tempfile.TemporaryDirectory() as temporary:
         training_thread(Path(temporary))
         throughput(Path(temporary))

@@ -178,7 +178,7 @@ def test_a_wrong_corpus_is_called_out(run, rng, texts, loader):
     with pytest.warns(ExposureWarning, match="do not match the corpus.*another tokenizer"):
         result, _ = aligned(run, known, rows, drawn_from=known + used)
     assert result.D_attributed < 0.03 * result.D_total
-    assert codes(result, "error") == {"corpus_mismatch"}
+    assert (codes(result, "error"), result.epochs) == ({"corpus_mismatch"}, None)
 
 
 @pytest.mark.filterwarnings("ignore:.*do not match the corpus")

@@ -10,6 +10,7 @@ import duckdb
 from exposure.errors import ExposureError
 
 from ..laws.effective import Decay, choose_decay, histogram_worth, marginal_value, worth
+from .attribution import attribution_findings
 from .caveats import caveats
 from .corpora import corpora, join_corpora
 from .counts import support, work
@@ -46,7 +47,11 @@ def audit(
             join_corpora(ledger, known)
             if counts["identity"] != "passage":
                 counts |= support(ledger, known, gaps.tokens)
-            findings = [*gaps.findings, *caveats(ledger, counts)]
+            findings = [
+                *gaps.findings,
+                *attribution_findings(ledger, known, counts),
+                *caveats(ledger, counts),
+            ]
             manifest = run_manifest(ledger)
     except (duckdb.IOException, duckdb.InvalidInputException) as error:
         cause = str(error).splitlines()[0]
@@ -55,7 +60,11 @@ def audit(
         ) from error
     if counts["D_total"] and not counts.get("D_attributed") and counts.get("unexplained_tokens"):
         counts["D_unique"] = counts["coverage"] = None  # unknown, which is not 0
-    for source in (counts.get("sources") or {}).values():
+    sources = (counts.get("sources") or {}).values()
+    if any(item["code"] == "corpus_mismatch" for item in findings):
+        for figures in (counts, *sources):
+            figures["epochs"] = None  # of the few tokens that matched, not of the run
+    for source in sources:
         source["effective_data"] = _effective_data(source, decay, preset) if decay else None
     return Audit(
         run=os.fspath(run),

@@ -1,11 +1,11 @@
-"""Findings on how far the counts can be trusted: what was assumed, and what has no identity."""
+"""Findings on how far the counts can be trusted: what was assumed, and how the run ended."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from exposure.ledger.notes import Note, is_mismatch
+from exposure.ledger.notes import Note
 
-from .database import BASES, RunDatabase
+from .database import RunDatabase
 from .result import Finding, Severity, finding
 
 _NOTES: dict[str, tuple[Severity, str, str]] = {
@@ -71,16 +71,9 @@ _NOTES: dict[str, tuple[Severity, str, str]] = {
     ),
 }
 
-_SPAN_FIXES = {
-    "example": "Wrap a DataLoader over a map-style dataset, or pass rec.observe(batch, ids=...).",
-    "source": "Declare spans for every batch.",
-    "document": "Declare spans, and labels for every token in the loss.",
-}
-
 
 def caveats(run: RunDatabase, counts: Mapping[str, Any]) -> Iterator[Finding]:
     yield from _assumptions(run, counts["identity"])
-    yield from _identity(run, counts)
     yield from _progress(run, counts)
 
 
@@ -94,58 +87,6 @@ def _assumptions(run: RunDatabase, identity: str | None) -> Iterator[Finding]:
             continue
         unknown = ("warning", "A newer recorder left this note.", "Upgrade exposure-ledger.")
         yield finding(note, *_NOTES.get(note, unknown), **row)  # type: ignore[arg-type]
-
-
-def _identity(run: RunDatabase, counts: Mapping[str, Any]) -> Iterator[Finding]:
-    if counts["identity"] == "passage":
-        yield finding(
-            "no_unique_count",
-            "info",
-            "The rows look like cuts from a token stream, whose repeats row hashes cannot show. "
-            "Totals are exact; there is no D_unique.",
-            "Pass corpus=, or declare spans. If every row is a whole example, pass "
-            "identity='document'.",
-        )
-        return
-    rows = run.row("SELECT sum(aligned_rows) AS aligned, sum(declared_rows) AS declared FROM steps")
-    if rows["aligned"] and rows["declared"]:
-        yield finding(
-            "mixed_identity",
-            "error",
-            "Some rows declared their spans and others were aligned to a corpus. Their units are "
-            "not comparable, so repeats are miscounted.",
-            "Declare spans for every batch, or for none.",
-        )
-    unexplained, ambiguous = counts["unexplained_tokens"], counts["ambiguous_tokens"]
-    if not unexplained and not ambiguous:
-        return
-    total = counts["certain_tokens"] + ambiguous + unexplained
-    partial = "SELECT coalesce(sum(stop - start), 0) AS n FROM {} WHERE placement = 'partial'"
-    strays = run.row(partial.format(BASES[run.scope.basis]))["n"] if unexplained else 0
-    if rows["aligned"] and is_mismatch(total, unexplained, strays):
-        yield finding(
-            "corpus_mismatch",
-            "error",
-            f"{(unexplained + strays) / total:.0%} of the tokens are not from the corpus. It was "
-            "made with another tokenizer or from other data, and only the bounds on D_unique hold.",
-            "Index what the run reads, with its tokenizer, and record again.",
-            share=(unexplained + strays) / total,
-        )
-    # Text that a corpus holds twice is ambiguous in the healthiest of runs.
-    faulty = unexplained if rows["aligned"] else unexplained + ambiguous
-    fix = _SPAN_FIXES[counts["identity"]]
-    if rows["aligned"]:
-        fix = "Index all that the run reads." if unexplained else "Declared spans would be exact."
-    share = (unexplained + ambiguous) / total
-    yield finding(
-        "unattributed",
-        "warning" if faulty > 0.01 * total else "info",
-        f"{share:.2%} of the tokens have no certain identity ({ambiguous:,} ambiguous, "
-        f"{unexplained:,} unexplained), so D_unique is known only within its bounds.",
-        fix,
-        tokens=unexplained + ambiguous,
-        share=share,
-    )
 
 
 def _progress(run: RunDatabase, counts: Mapping[str, Any]) -> Iterator[Finding]:

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..corpus.corpus import Corpus
-from ..errors import warn
 from ..kernels import Array
-from ..ledger.notes import is_mismatch
 from ..ledger.schema import PLACEMENT_CODES
 from ..lineage.pieces import Pieces, measure
 from ..lineage.rows import Rows
 from .insertions import Insertions
+from .mismatch import MismatchWatch
 from .neighbours import expect_corpus_start, initial_trust
 from .outcome import ECHO, EDGE, KIND, ROW, SETTLES, START, UNIT, conclude
 from .placement import (
@@ -22,14 +21,12 @@ from .placement import (
     PIECE,
     PLACEMENTS,
     PREVIOUS,
-    UNEXPLAINED,
     WORK,
 )
 from .review import review
 from .splitting import split_rows
 
 _CODES = np.array([PLACEMENT_CODES[placement] for placement in PLACEMENTS], np.int8)
-_JUDGED_TOKENS, _JUDGED_BATCHES = 256, 3  # either is enough to judge the corpus by
 _RELEARNINGS = 3
 
 
@@ -44,14 +41,13 @@ class Aligner:
         self._pieces = np.zeros(FIRST_PIECE, PIECE)
         expect_corpus_start(self._pieces[PREVIOUS])
         self._trust = initial_trust()
-        self._by_kind, self._batches = np.zeros(CERTAIN + 1, np.int64), 0
-        self._warned = False
+        self._works["document"] = -1
+        self._watch = MismatchWatch(corpus)
 
     def spans(self, rows: Rows, width: int, certain: bool) -> Pieces:
         """Targets that turn out not to be the source's are taken out of `rows.flags`."""
-        columns, by_kind = self.align(rows, width)
-        if not self._warned:
-            self._judge(by_kind)
+        columns, by_kind, matched = self.align(rows, width)
+        self._watch.add(by_kind.tolist(), matched, len(rows.row_edges) - 1)
         lengths, target_counts, targets = measure(rows.flags, columns[EDGE])
         columns = columns[:, :-1]
         kinds = columns[KIND] if certain else np.minimum(columns[KIND], PARTIAL)
@@ -67,7 +63,8 @@ class Aligner:
             echoes=columns[ECHO : SETTLES + 1] * certain,
         )
 
-    def align(self, rows: Rows, width: int) -> tuple[Array, Array]:
+    def align(self, rows: Rows, width: int) -> tuple[Array, Array, int]:
+        """The columns of the pieces, their tokens by kind, and the tokens that matched at all."""
         if len(self._pieces) <= FIRST_PIECE + len(rows.tokens):
             # Room for a piece a token, of which only the pages written to take memory.
             grown = np.zeros(FIRST_PIECE + 2 * len(rows.tokens) + 1, PIECE)
@@ -77,23 +74,8 @@ class Aligner:
         for _ in range(_RELEARNINGS):
             self._work[:2] = rows.tokens.ctypes.data, self._insertions.strings.ctypes.data
             split_rows(*state, rows.flags, rows.row_edges, edges, rows.segment_rows, width)
-            if not self._insertions.learn(rows.tokens, *review(*state)):
+            gaps, pieces, tokens = review(*state)
+            if not self._insertions.learn(rows.tokens, gaps, pieces):
                 break
-        return conclude(*state, self._trust, self._met, rows.flags, edges, rows.next_tokens)
-
-    def _judge(self, by_kind: Array) -> None:
-        self._by_kind += by_kind
-        self._batches += 1
-        counts = self._by_kind.tolist()
-        total, unexplained, partial = sum(counts), counts[UNEXPLAINED], counts[PARTIAL]
-        enough = total >= _JUDGED_TOKENS or self._batches >= _JUDGED_BATCHES
-        if enough and is_mismatch(total, unexplained, partial):
-            self._warned = True
-            made_with = (self.corpus.tokenizer or {}).get("name")
-            warn(
-                f"The batches do not match the corpus: {(unexplained + partial) / total:.0%} of "
-                f"the first {total:,} tokens are from no document in {self.corpus.path}. Was it "
-                f"made with another tokenizer{f' ({made_with})' if made_with else ''}, or from "
-                "other data? Stop now and index what this run reads: the ledger keeps no text, so "
-                "it cannot be aligned again later."
-            )
+        found = conclude(*state, self._trust, self._met, rows.flags, edges, rows.next_tokens)
+        return *found, tokens

@@ -40,7 +40,7 @@ def split_gap(
         length, at_boundary = 0, at_start and gap.opens != 0
         if may_begin and near:
             limit = min(stop, cursor + (_LONGEST_UNSEEDED if at_boundary else reach))
-            length = _longest_document(index, work.tokens, cursor, limit)
+            length = longest_document(index, work.tokens, cursor, limit)
         # Away from a boundary, a tiny document is more likely a word of another.
         is_document = length > 0 and (at_boundary or 2 * length >= index.gram)
         if not is_document:
@@ -85,7 +85,7 @@ def _close_before(index: Record, work: Record, pieces: Array, boundary: int) -> 
 
 
 @inner
-def _longest_document(index: Record, tokens: int, first: int, limit: int) -> int:
+def longest_document(index: Record, tokens: int, first: int, limit: int) -> int:
     key, longest = np.uint64(0), 0
     for last in range(first, limit):
         key += token_term(int32_at(tokens, last), last - first)

@@ -15,7 +15,7 @@ _MOST = 32
 _SIGHTINGS = 4
 _PIECES_REMEMBERED = 2048
 # The share of pieces that a gap must stand beside. A long one could be a much-repeated document.
-_MARK_SHARE, _TEMPLATE_SHARE, _LONGEST_MARK = 0.05, 0.4, 2
+_MARK_SHARE, _TEMPLATE_SHARE, _LONGEST_MARK = 0.05, 0.25, 2
 
 
 class Insertions:

@@ -38,6 +38,7 @@ PIECE = record_type(
     "leads",  # and `trails`: that side is an edge of the row
     "trails",
     "padded",  # the row is shorter than the batch is wide
+    "bounded",  # it is all of an example, whose edges the batch marks
     "kind",
     "places",  # how many it fits, or 0 if they were not all examined
     "document",
@@ -54,7 +55,16 @@ PREVIOUS, SEGMENT, STRETCH, FOUND, GAP, TRIAL, FIRST_PIECE = range(7)
 
 # One batch's work. `inserted` points to strings of tokens, each after its length; 0 ends them.
 # `met` points to a byte for each unit, set once the run has certainly drawn on it.
-WORK = record_type("tokens", "inserted", "met", "count", "draws")
+WORK = record_type(
+    "tokens",
+    "inserted",
+    "met",
+    "count",
+    "draws",
+    "abuts",  # the run has put documents side by side with nothing between them
+    "document",  # and `position`: how far a loader that keeps the corpus's order has come
+    "position",
+)
 
 
 @inner
@@ -72,7 +82,7 @@ def cut_piece(piece: Record, within: Record, first: int, stop: int) -> None:
     piece.closes, piece.trails = at_right and within.closes != 0, at_right and within.trails != 0
     piece.row, piece.padded, piece.first, piece.stop = within.row, within.padded, first, stop
     piece.kind = piece.places = piece.pinned = piece.start = piece.size = piece.body = 0
-    piece.document = -1
+    piece.document, piece.bounded = -1, at_left and at_right and within.bounded != 0
 
 
 @inner
@@ -88,6 +98,12 @@ def end_of(piece: Record) -> int:
 @inner
 def is_whole_document(piece: Record) -> bool:
     return bool(piece.kind >= PARTIAL and piece.start == 0 and end_of(piece) >= piece.body)
+
+
+@inner
+def is_telling(index: Record, piece: Record) -> bool:
+    """Too long to match by chance."""
+    return bool(2 * (piece.stop - piece.first) >= index.gram)
 
 
 @inner

@@ -17,6 +17,7 @@ from .placement import (
     UNPLACED,
     end_of,
     is_short,
+    is_telling,
     is_whole_document,
     put,
 )
@@ -27,15 +28,16 @@ _EXPLAINED = 0.9  # the share of a doubtful run that must match for its matches 
 
 
 @kernel
-def review(indexes: Array, works: Array, pieces: Array) -> tuple[Array, int]:
-    """Returns the gaps that may be insertions, and the number of pieces that matched."""
+def review(indexes: Array, works: Array, pieces: Array) -> tuple[Array, int, int]:
+    """Returns the gaps that may be insertions, and the pieces and tokens that matched."""
     index, work = indexes[0], works[0]
     for number in range(FIRST_PIECE, work.count):
         _place_in_neighbour(index, work, pieces, number)
     _merge_unexplained(work, pieces)
-    gaps, found, matched = np.empty((_MOST_GAPS, 2), np.int64), 0, 0
+    gaps, found, matched, tokens = np.empty((_MOST_GAPS, 2), np.int64), 0, 0, 0
     for piece in pieces[FIRST_PIECE : work.count]:
         matched += piece.kind >= UNPLACED
+        tokens += (piece.stop - piece.first) * (piece.kind >= PARTIAL)
         if piece.kind == UNEXPLAINED and is_inserted(work, piece):
             piece.kind = INSERTED
         elif piece.kind == UNEXPLAINED and found < _MOST_GAPS and _may_be_added(index, work, piece):
@@ -57,7 +59,7 @@ def review(indexes: Array, works: Array, pieces: Array) -> tuple[Array, int]:
             piece.kind = UNEXPLAINED
     _merge_unexplained(work, pieces)
     _doubt_fragments(index, work, pieces)
-    return gaps[:found], matched
+    return gaps[:found], matched, tokens
 
 
 @inner
@@ -73,7 +75,7 @@ def _place_in_neighbour(index: Record, work: Record, pieces: Array, number: int)
     piece = pieces[number]
     if piece.kind == CERTAIN or piece.kind == UNPLACED or not is_short(index, piece):
         return
-    if piece.kind == UNEXPLAINED and is_inserted(work, piece):
+    if is_whole_document(piece) or (piece.kind == UNEXPLAINED and is_inserted(work, piece)):
         return
     size = piece.stop - piece.first
     for other in pieces[max(number - _REACH, FIRST_PIECE) : min(number + _REACH + 1, work.count)]:
@@ -126,8 +128,8 @@ def _check_sides(index: Record, work: Record, pieces: Array, number: int) -> Non
             sound, beside_foreign = sound and placed and end_of(piece) == piece.size, True
         elif placed and right.kind >= PARTIAL:
             sound &= end_of(piece) >= piece.body or piece.closes != 0 or right.start == 0
-    is_telling = is_whole_document(piece) and 2 * (piece.stop - piece.first) >= index.gram
-    if beside_foreign and (not placed or (is_short(index, piece) and not is_telling)):
+    stands_alone = is_whole_document(piece) and is_telling(index, piece)
+    if beside_foreign and (not placed or (is_short(index, piece) and not stands_alone)):
         piece.kind = UNEXPLAINED
     elif not sound:
         piece.kind = PARTIAL

@@ -22,7 +22,7 @@ from ..kernels import inner
 from ..memory import int32_at, int64_at, uint8_at
 from .placement import CERTAIN, GUESSED, UNPLACED, is_short, put
 
-_EDGE_CANDIDATES = 24
+FEW_VISITS = 24  # places that are examined without a second thought
 # The work for a piece is capped, in tokens compared. Visiting a place costs about this many:
 _VISIT = 200
 _WORK_A_TOKEN = 200
@@ -39,9 +39,20 @@ class Seed(NamedTuple):
 @inner
 def match_whole(index: Record, work: Record, piece: Record) -> bool:
     tokens, short = work.tokens, is_short(index, piece)
-    bounded = (piece.opens and piece.closes) or (short and piece.leads and piece.trails)
-    if bounded and match_document(index, tokens, piece):
-        return True
+    if piece.opens and piece.closes:
+        if match_document(index, tokens, piece):
+            return True
+    elif short and piece.leads and piece.trails:
+        # A document that fills its row may also be another one, truncated.
+        heads, tails = (
+            _count_edges(index, tokens, piece, False),
+            _count_edges(index, tokens, piece, True),
+        )
+        if match_document(index, tokens, piece):
+            is_closed = int32_at(tokens, piece.stop - 1) == index.closer
+            if heads != 1 or (tails != 1 and not is_closed):
+                piece.kind, piece.places = GUESSED, 0
+            return True
     return _match_edge(index, tokens, piece) if short else _match_seeded(index, work, piece)
 
 
@@ -171,10 +182,10 @@ def _count_edges(index: Record, tokens: int, piece: Record, from_tail: bool) -> 
     least, most = edge_keys(tokens + 4 * piece.first, 4, body, from_tail)
     first, stop = find(table, least, most)
     says_more = most - least < ~np.uint64(0) >> np.uint64(stored_bits(table))
-    if stop - first > _EDGE_CANDIDATES and says_more:
+    if stop - first > FEW_VISITS and says_more:
         first = _bisect(index, table, first, stop, least, 0, from_tail)
         stop = _bisect(index, table, first, stop, most, 1, from_tail)
-    if stop - first > _EDGE_CANDIDATES:
+    if stop - first > FEW_VISITS:
         return -1
     places = 0
     for entry in range(first, stop):

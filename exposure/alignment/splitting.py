@@ -8,11 +8,13 @@ from ..kernels import Array, inner, kernel
 from ..lineage.rows import FED
 from ..memory import int32_at, int64_at
 from .gaps import split_gap
+from .in_order import read_on_from, take_in_order
 from .placement import (
     CERTAIN,
     FIRST_PIECE,
     FOUND,
     GUESSED,
+    PREVIOUS,
     SEGMENT,
     STRETCH,
     UNEXPLAINED,
@@ -22,9 +24,8 @@ from .placement import (
     is_short,
     put,
 )
-from .search import match_whole, seed_at
-
-_VISITS_A_WINDOW = 24
+from .rivals import doubt_rival_readings
+from .search import FEW_VISITS, match_whole, seed_at
 
 
 @kernel
@@ -41,6 +42,7 @@ def split_rows(
     index, work, segment = indexes[0], works[0], pieces[SEGMENT]
     work.count, tokens, closer = FIRST_PIECE, work.tokens, index.closer
     closer_ends = closer >= 0 and not role_of(index, closer) & FOLLOWED
+    read_on_from(work, pieces[PREVIOUS])
     for number, row in enumerate(segment_rows):
         first, stop = segment_edges[number], segment_edges[number + 1]
         fed_stop = row_edges[row + 1]
@@ -51,11 +53,18 @@ def split_rows(
         segment.leads, segment.trails = first == row_edges[row], stop >= fed_stop
         segment.opens = padded or not segment.leads
         segment.closes = stop < fed_stop or (padded and stop == fed_stop)
+        segment.bounded = segment.opens and segment.closes
+        if first >= segment.stop or (
+            not closer_ends and not segment.bounded and take_in_order(index, work, pieces)
+        ):
+            continue
         while first < segment.stop:
             stop = first
             if closer_ends and (first == segment.first or int32_at(tokens, first - 1) == closer):
                 stop = _take_up_to_closer(index, work, pieces, first)
             first = stop if stop > first else _split_stretch(index, work, pieces, first)
+        read_on_from(work, pieces[work.count - 1])
+    doubt_rival_readings(index, work, pieces)
 
 
 @inner
@@ -158,7 +167,7 @@ def _longest_match(
 ) -> bool:
     seed = seed_at(index, tokens, window)
     best = (-1, 0)
-    for entry in range(seed.first, seed.stop if seed.visits <= _VISITS_A_WINDOW else seed.first):
+    for entry in range(seed.first, seed.stop if seed.visits <= FEW_VISITS else seed.first):
         position = value_at(index.by_seed, entry)
         document = document_at(index, position)
         text = text_of(index, document)

@@ -38,17 +38,19 @@ def run_index(files: list[str], output: Path, as_json: bool, **options: Any) -> 
     print(json.dumps(corpus.summary(), indent=2) if as_json else _summary(corpus, output))
 
 
+def _size(documents: int, tokens: int) -> str:
+    return f"{documents:,} document{'s' * (documents != 1)}, {tokens:,} tokens"
+
+
 def _summary(corpus: Corpus, output: Path) -> str:
     lines = [
-        f"{printable(str(output))}: {len(corpus):,} documents, {corpus.tokens:,} tokens",
-        f"  Without exact duplicates: {corpus.units:,} documents, {corpus.unique_tokens:,} tokens",
+        f"{printable(str(output))}: {_size(len(corpus), corpus.tokens)}",
+        f"  Without exact duplicates: {_size(corpus.units, corpus.unique_tokens)}",
         f"  EOS: {'none' if corpus.eos_id is None else corpus.eos_id}; snapshot {corpus.hash}",
     ]
     sources = list(corpus.sources.items()) if len(corpus.sources) > 1 else []
     for name, size in sources[:_MOST_SOURCES]:
-        lines.append(
-            f"  {printable(name)}: {size['documents']:,} documents, {size['tokens']:,} tokens"
-        )
+        lines.append(f"  {printable(name)}: {_size(size['documents'], size['tokens'])}")
     if len(sources) > _MOST_SOURCES:
         lines.append(f"  and {len(sources) - _MOST_SOURCES:,} more sources")
     return "\n".join(lines)

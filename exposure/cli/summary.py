@@ -20,6 +20,7 @@ _IDENTITIES = {
 _COLOURS = {"error": "bold red", "warning": "yellow", "info": "dim"}
 _BAR_WIDTH = 24
 _MOST_BARS = 8
+_WIDE = 0.05  # bounds further apart than this go in the headline
 _MOST_SOURCES = 12
 
 
@@ -32,9 +33,9 @@ def print_audit(audit: Audit, as_json: bool) -> None:
     console.print(f"{printable(audit.run)}{until}: {_headline(audit)}", style="bold")
     if audit.steps or any(_wasted(audit).values()):
         _print_grid(console, list(_figures(audit)), "left", "right", "left")
-    if len(audit.sources or ()) > 1 and _knows_repeats(audit):
+    if len(audit.sources or ()) > 1 and audit.epochs is not None:
         _print_grid(console, list(_source_rows(audit)), "left", *["right"] * 5)
-    if _knows_repeats(audit):
+    if audit.epochs is not None:
         _print_grid(console, list(_bars(audit)), "left", "right", "right", "left")
     findings = [
         (
@@ -64,20 +65,19 @@ def _headline(audit: Audit) -> str:
     if not audit.steps:
         return "empty, no update was recorded"
     noun = "examples" if audit.identity == "example" else "tokens"
-    total = f"{'at least ' if _has(audit, 'ledger_gap') else ''}{audit.D_total:,} {noun}"
-    if not _knows_repeats(audit):
+    total = f"{'at least ' if _has_gap(audit) else ''}{audit.D_total:,} {noun}"
+    if audit.epochs is None:
         return f"{total}; repeats unknown"
-    about = "" if audit.D_unique_low == audit.D_unique_high else "about "
+    low, high = audit.D_unique_low or 0, audit.D_unique_high or 0
+    about = "" if low == high else "about "
     noun = "loss targets" if audit.basis == "loss" else noun
+    if high - low > _WIDE * high:
+        return f"{total}; between {low:,} and {high:,} unique {noun}, perhaps {audit.epochs:.2f} epochs"
     return f"{total}; {about}{audit.epochs:.2f} epochs of {audit.D_unique:,} unique {noun}"
 
 
-def _has(audit: Audit, code: str) -> bool:
-    return any(item["code"] == code for item in audit.findings)
-
-
-def _knows_repeats(audit: Audit) -> bool:
-    return audit.epochs is not None and not _has(audit, "corpus_mismatch")
+def _has_gap(audit: Audit) -> bool:
+    return any(item["code"] == "ledger_gap" for item in audit.findings)
 
 
 def _wasted(audit: Audit) -> dict[str, int]:
@@ -101,7 +101,7 @@ def _figures(audit: Audit) -> Iterator[tuple[str, str, str]]:
     if audit.certain_tokens != audit.D_total:
         yield "D_attributed", f"{audit.D_attributed:,}", _attribution(audit)
     bounds = "exact" if low == high else f"between {low:,} and {high:,}"
-    if not _knows_repeats(audit):
+    if audit.epochs is None:
         yield "D_unique", "-", bounds if high else ""
         return
     method = "by alignment to the corpus" if audit.sources else _IDENTITIES[audit.identity]

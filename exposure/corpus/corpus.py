@@ -18,6 +18,7 @@ from .build import build_index
 from .formats.discovery import file_inputs
 from .formats.in_memory import listed_inputs
 from .formats.options import ReadOptions
+from .keys import WINDOW
 from .stored import LABELS, MappedIndex, read_description, require_whole
 from .tables import Progress
 
@@ -36,6 +37,7 @@ class Corpus:
         self.eos_id: int | None = None if described["eos_id"] < 0 else described["eos_id"]
         self.tokenizer: dict[str, Any] | None = described["tokenizer"]
         self.largest_id: int = described["largest_id"]
+        self.shortest_piece: int = described["gram"] + WINDOW  # that is found in mid-document
         self.sources: dict[str, dict[str, int]] = {
             source["name"]: {key: count for key, count in source.items() if key != "name"}
             for source in described["sources"]
@@ -93,7 +95,16 @@ class Corpus:
         return Corpus, (self.path,)
 
     def summary(self) -> dict[str, Any]:
-        names = ("hash", "tokens", "units", "unique_tokens", "eos_id", "tokenizer", "sources")
+        names = (
+            "hash",
+            "tokens",
+            "units",
+            "unique_tokens",
+            "eos_id",
+            "tokenizer",
+            "shortest_piece",
+            "sources",
+        )
         return {"path": str(self.path), "documents": len(self)} | {
             name: getattr(self, name) for name in names
         }
