@@ -1,5 +1,6 @@
-"""An audit against the plain window query that gives the same figures, within this one run."""
+"""A whole audit against a plain window query for two of its figures, within this one run."""
 
+import json
 import os
 import subprocess
 import sys
@@ -17,12 +18,16 @@ from exposure.ledger.schema import STEP_COUNTS, TABLES
 from exposure.ledger.writer import LedgerWriter
 
 SPANS_PER_STEP = 1000
+SOURCES = np.array(["web", "code", "books"])
 
 
 def write_ledger(folder: Path, spans: int) -> None:
     """Random ranges of a skewed set of documents, as from weighted sampling with replacement."""
     rng = np.random.default_rng(0)
     manifest = {"attempt": "a", "rank": 0, "world_size": 1, "start_step": 0, "config": "{}"}
+    sources = {name: {"unique_tokens": 1 << 40} for name in SOURCES}
+    corpus = {"sources": sources, "unique_tokens": 1 << 42, "shortest_piece": 33}
+    manifest |= {"corpus": json.dumps(corpus), "corpus_hash": "0"}
     writer = LedgerWriter(folder, manifest)
     steps = spans // SPANS_PER_STEP
     for first in range(1, steps + 1, 500):
@@ -31,10 +36,13 @@ def write_ledger(folder: Path, spans: int) -> None:
         starts, lengths = rng.integers(0, 2000, size), rng.integers(1, 1000, size)
         tokens = lengths.reshape(-1, SPANS_PER_STEP).sum(1)
         step_columns = dict.fromkeys(STEP_COUNTS, 0) | {"step": numbers, "status": "applied"}
-        step_columns |= {"tokens": tokens, "micro_batches": 1, "sequences": 1, "declared_rows": 1}
-        span_columns = {"step": numbers.repeat(SPANS_PER_STEP), "applied": True, "certain": True}
-        span_columns |= {"start": starts, "stop": starts + lengths, "placement": "declared"}
+        step_columns |= {"tokens": tokens, "micro_batches": 1, "sequences": 1, "aligned_rows": 1}
+        span_columns = {"step": numbers.repeat(SPANS_PER_STEP), "applied": True}
+        span_columns |= {"start": starts, "stop": starts + lengths}
         span_columns["unit"] = (rng.random(size) ** 2 * spans / 4).astype(np.int64)
+        span_columns["source"] = SOURCES[span_columns["unit"] % len(SOURCES)]
+        span_columns["certain"] = rng.random(size) < 0.9
+        span_columns["placement"] = np.where(span_columns["certain"], "matched", "inferred")
         writer.commit({"steps": rows("steps", step_columns), "spans": rows("spans", span_columns)})
     writer.close(steps)
 

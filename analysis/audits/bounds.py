@@ -40,7 +40,8 @@ class Uncertainty:
         return min(high, self.certain + self.loose, high if most is None else most)
 
 
-def uncertainty(run: RunDatabase, attributed: int) -> Uncertainty:
+def add_echoes(run: RunDatabase) -> None:
+    """Define the tables `echoes`, of all pieces with no certain unit, and `settled`."""
     on_loss = run.scope.basis == "loss"
     # A target past an inserted token is some source's token, so it is not itself inserted.
     stops = "CASE WHEN unit IS NULL THEN [least(x, stop - start) FOR x IN target_stops] "
@@ -57,13 +58,17 @@ def uncertainty(run: RunDatabase, attributed: int) -> Uncertainty:
 
         -- Where a batch's last piece came from, as the next batch showed after it was written.
         CREATE TABLE settled AS
-        SELECT unit, start - length AS start, start AS stop, echoes.echo, echoes.placement
+        SELECT unit, start - length AS start, start AS stop, source, echoes.echo, echoes.placement
         FROM pieces JOIN (
             SELECT DISTINCT ON (echo) * FROM echoes ORDER BY echo, tokens DESC, placement
         ) AS echoes ON settles = echoes.echo
         WHERE NOT {on_loss}
         """
     )
+
+
+def uncertainty(run: RunDatabase, attributed: int) -> Uncertainty:
+    on_loss = run.scope.basis == "loss"
     groups = run.rows(
         f"""
         WITH left_over AS (

@@ -2,19 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .bounds import Uncertainty, uncertainty
+from .bounds import add_echoes, uncertainty
 from .corpora import Summary
-from .coverage import add_coverage, run_coverage
+from .coverage import add_coverage
 from .database import RunDatabase
 
 QUANTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
-_POSITIONS = ("multiplicity", "sum(stop - start)", "coverage")
-_MASSES = ("tokens", "count(*)", "unit_counts")
-_CERTAIN_OR_INFERRED = "(certain OR placement = 'inferred')"
 
 
 def work(run: RunDatabase) -> dict[str, Any]:
@@ -38,58 +36,76 @@ def work(run: RunDatabase) -> dict[str, Any]:
 
 def support(run: RunDatabase, corpora: list[Summary], gap_tokens: int) -> dict[str, Any]:
     """How many different positions the work fell on, and how evenly."""
-    add_coverage(run)
-    counts = _spread(_histograms(run, *_POSITIONS)[None], _histograms(run, *_MASSES)[None])
-    doubt = uncertainty(run, counts["D_attributed"])
-    run.db.execute("CREATE VIEW low_counts AS FROM unit_counts")
-    if doubt.ambiguous > doubt.unplaced:
-        run.add_table("low_counts", run_coverage(run, "certain").units)
-    run.db.execute("CREATE VIEW inferred_counts AS FROM low_counts")
-    if doubt.inferred:
-        run.add_table("inferred_counts", run_coverage(run, _CERTAIN_OR_INFERRED, "settled").units)
-    low, with_inferred = (_unique(run, view)[None] for view in ("low_counts", "inferred_counts"))
-    size = corpora[0]["unique_tokens"] if len(corpora) == 1 else None
-    high = doubt.high(low, with_inferred, None if size is None else size + doubt.beyond_corpus)
-    return counts | {
-        "D_unique_low": low,
-        "D_unique_high": high + gap_tokens,
-        **doubt.fields(),
-        "coverage": counts["D_unique"] / size if size else None,
-        "sources": _sources(run, corpora, doubt, gap_tokens) if corpora else None,
-    }
-
-
-def _sources(
-    run: RunDatabase, corpora: list[Summary], doubt: Uncertainty, gap_tokens: int
-) -> dict[str, dict[str, Any]]:
-    """The same figures for each source. What has no certain place might belong to any of them."""
     sizes = {name: size for corpus in corpora for name, size in corpus["sources"].items()}
-    split = len(sizes) > 1
-    if split:
-        run.db.execute("CREATE TABLE known_sources AS FROM unit_sources")
-    positions, masses = (_histograms(run, *query, split) for query in (_POSITIONS, _MASSES))
-    low, with_inferred = (_unique(run, view, split) for view in ("low_counts", "inferred_counts"))
-    in_loss = "SELECT source, sum(list_sum(target_stops) - list_sum(target_starts)) FROM spans"
-    targets = dict(run.db.execute(f"{in_loss} GROUP BY source").fetchall())
-    attributed = sum(mass * n for units in masses.values() for mass, n in units.items())
+    add_echoes(run)
+    add_coverage(run, with_settled=True, sources=list(sizes))
+    tallies = _tallies(run)
+    whole = _Tally()
+    for tally in tallies.values():
+        whole.add(tally)
+    doubt = uncertainty(run, sum(seen * count for seen, count in whole.positions.items()))
+
+    def with_bounds(tally: _Tally, size: int | None, high: int) -> dict[str, Any]:
+        figures = _spread(tally)
+        coverage = figures["D_unique"] / size if size else None
+        return figures | {"D_unique_low": tally.low, "D_unique_high": high, "coverage": coverage}
+
+    size = corpora[0]["unique_tokens"] if len(corpora) == 1 else None
+    most = None if size is None else size + doubt.beyond_corpus
+    counts = with_bounds(whole, size, doubt.high(whole.low, whole.with_inferred, most) + gap_tokens)
+    targets = _targets_by_source(run) if corpora else {}
     sources = {}
-    for name in sizes:
-        key, size = name if split else None, sizes[name]["unique_tokens"]
-        size = size if len(corpora) == 1 else None
-        counts = _spread(positions[key], masses[key])
-        high = doubt.high(low[key], with_inferred[key], None) + gap_tokens
-        sources[name] = counts | {
-            "D_unique_low": low[key],
-            "D_unique_high": high if size is None else min(high, size),
+    for label, name in enumerate(sizes):
+        # What has no certain place might belong to any source.
+        tally, size = tallies[label], sizes[name]["unique_tokens"] if len(corpora) == 1 else None
+        high = doubt.high(tally.low, tally.with_inferred, None) + gap_tokens
+        figures = with_bounds(tally, size, high if size is None else min(high, size))
+        attributed = counts["D_attributed"]
+        sources[name] = figures | {
             "loss_tokens": targets.get(name) or 0,
-            "share": counts["D_attributed"] / attributed if attributed else None,
+            "share": figures["D_attributed"] / attributed if attributed else None,
             "corpus_tokens": size,
-            "coverage": counts["D_unique"] / size if size else None,
         }
-    return sources
+    return counts | doubt.fields() | {"sources": sources or None}
 
 
-def _spread(multiplicity: dict[int, int], units_by_mass: dict[int, int]) -> dict[str, Any]:
+@dataclass
+class _Tally:
+    positions: Counter[int] = field(default_factory=Counter)  # by multiplicity
+    units: Counter[int] = field(default_factory=Counter)  # by mass
+    low: int = 0
+    with_inferred: int = 0
+
+    def add(self, other: "_Tally") -> None:
+        self.positions.update(other.positions)
+        self.units.update(other.units)
+        self.low += other.low
+        self.with_inferred += other.with_inferred
+
+
+def _tallies(run: RunDatabase) -> defaultdict[int, _Tally]:
+    """By the number of the source."""
+    tallies: defaultdict[int, _Tally] = defaultdict(_Tally)
+    positions = "SELECT label, multiplicity, sum(stop - start) FROM range_counts GROUP BY ALL"
+    for label, seen, count in run.db.execute(positions).fetchall():
+        tallies[label].positions[seen] = count
+    units = "SELECT label, tokens, count(*), sum(unique_certain), sum(unique_with_inferred)"
+    for label, mass, count, low, inferred in run.db.execute(
+        f"{units} FROM unit_counts GROUP BY ALL"
+    ).fetchall():
+        tally = tallies[label]
+        tally.units[mass] = count
+        tally.low, tally.with_inferred = tally.low + low, tally.with_inferred + inferred
+    return tallies
+
+
+def _targets_by_source(run: RunDatabase) -> dict[str, int]:
+    targets = "sum(list_sum(target_stops) - list_sum(target_starts))"
+    return dict(run.db.execute(f"SELECT source, {targets} FROM spans GROUP BY source").fetchall())
+
+
+def _spread(tally: _Tally) -> dict[str, Any]:
+    multiplicity, units_by_mass = (dict(sorted(h.items())) for h in (tally.positions, tally.units))
     unique = sum(multiplicity.values())
     attributed = sum(seen * positions for seen, positions in multiplicity.items())
     return {
@@ -109,23 +125,6 @@ def quantiles(histogram: Mapping[int, int]) -> dict[str, int] | None:
     values, reached = list(histogram), np.cumsum(list(histogram.values()))
     needed = {name: -(-percent * int(reached[-1]) // 100) for name, percent in QUANTILES.items()}
     return {name: values[np.searchsorted(reached, weight)] for name, weight in needed.items()}
-
-
-def _histograms(
-    run: RunDatabase, value: str, weight: str, view: str, by_source: bool = False
-) -> defaultdict[str | None, dict[int, int]]:
-    """By source, or else under None."""
-    source, join = ("source", "JOIN known_sources USING (unit)") if by_source else ("NULL", "")
-    query = f"SELECT {source}, {value}, {weight} FROM {view} {join} GROUP BY 1, 2 ORDER BY 2"
-    histograms: defaultdict[str | None, dict[int, int]] = defaultdict(dict)
-    for key, item, total in run.db.execute(query).fetchall():
-        histograms[key][item] = total
-    return histograms
-
-
-def _unique(run: RunDatabase, view: str, by_source: bool = False) -> Counter[str | None]:
-    sums = _histograms(run, "0", "sum(unique_tokens)", view, by_source)
-    return Counter({source: total[0] for source, total in sums.items()})
 
 
 def _concentration(units_by_mass: Mapping[int, int]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ Units are laid end to end on one line, so that two plain sorts order every range
 linear sweep does the rest.
 """
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -15,46 +16,59 @@ from exposure.kernels import Array, kernel
 
 from .database import BASES, RunDatabase
 
+# A range's grade rides in the low bits of its ends, so that one sweep also gives the bounds.
+CERTAIN, INFERRED, GUESSED, SETTLED = range(4)  # SETTLED counts only in the bounds
+_GRADE_BITS = 2
+_GRADE = (1 << _GRADE_BITS) - 1
+_UNIT_COLUMNS = ["unit", "tokens", "unique_tokens", "max_multiplicity"]
+_BOUND_COLUMNS = ["unique_certain", "unique_with_inferred"]
+
 
 class Coverage(NamedTuple):
-    pieces: pa.Table  # unit, start, stop, multiplicity
-    units: pa.Table  # unit, tokens, unique_tokens, max_multiplicity
+    pieces: pa.Table
+    units: pa.Table
 
 
-def add_coverage(run: RunDatabase) -> None:
-    """Define the views `coverage` and `units`."""
-    coverage = run_coverage(run)
-    run.add_table("coverage", coverage.pieces)
+def add_coverage(run: RunDatabase, with_settled: bool = False, sources: Sequence[str] = ()) -> None:
+    """Define the views `coverage` and `units`.
+
+    `range_counts` and `unit_counts` add the bounds, and as `label` a position in `sources`.
+    """
+    label = "0"
+    if len(sources) > 1:
+        run.add_table("source_names", pa.table({"name": sources}))
+        run.db.execute("CREATE TYPE source_name AS ENUM (FROM source_names)")
+        label = "coalesce(enum_code(TRY_CAST(source AS source_name)), 0)"
+    grade = f"if(certain, {CERTAIN}, if(placement = 'inferred', {INFERRED}, {GUESSED}))"
+    select = f"SELECT unit, start, stop, ({{}})::TINYINT AS grade, ({label})::INTEGER AS label FROM"
+    query = f"{select.format(grade)} {BASES[run.scope.basis]} WHERE unit IS NOT NULL"
+    if with_settled:
+        query += f" UNION ALL {select.format(SETTLED)} settled"
+    coverage = cover(*map(np.asarray, run.db.execute(query).fetchnumpy().values()))
+    run.add_table("range_counts", coverage.pieces)
+    run.db.execute("CREATE VIEW coverage AS SELECT * EXCLUDE (label) FROM range_counts")
     run.add_table("unit_counts", coverage.units)
     run.db.execute(
-        "CREATE VIEW units AS SELECT unit, name, unit_counts.* EXCLUDE (unit), source, copies "
+        f"CREATE VIEW units AS SELECT unit, name, {', '.join(_UNIT_COLUMNS[1:])}, source, copies "
         "FROM unit_counts LEFT JOIN unit_names USING (unit) LEFT JOIN unit_sources USING (unit)"
     )
 
 
-def run_coverage(run: RunDatabase, where: str = "true", also: str | None = None) -> Coverage:
-    """Of the ranges that meet `where`, and those in the table `also`."""
-    select = "SELECT unit, start, stop FROM"
-    query = f"{select} {BASES[run.scope.basis]} WHERE unit IS NOT NULL AND {where}"
-    ranges = run.db.execute(f"{query} UNION ALL {select} {also}" if also else query).fetchnumpy()
-    return cover(*(np.asarray(ranges[name]) for name in ("unit", "start", "stop")))
-
-
-def cover(units: Array, starts: Array, stops: Array) -> Coverage:
-    """`starts` and `stops` are used as scratch space."""
+def cover(units: Array, starts: Array, stops: Array, grades: Array, labels: Array) -> Coverage:
+    """`starts` and `stops` are used as scratch space. A unit keeps the label of its last range."""
     numbers, ids = _number(units)
-    origins, ends = _lay_out(numbers, starts, stops, len(ids))
-    if len(ends) and ends.min() < 0:
+    origins, ends, labels = _lay_out(numbers, starts, stops, grades, labels, len(ids))
+    if len(ends) and not 0 <= ends.min() <= ends.max() < 1 << 63 - _GRADE_BITS:
         raise ExposureError(
-            "The units' ranges together stretch over more than 2**63 positions. "
+            "The units' ranges together stretch over more than 2**61 positions. "
             "Declare positions from the start of each unit."
         )
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(np.ndarray.sort, (starts, stops)))
-    pieces, totals = _sweep(starts, stops, ids, origins, ends)
+    pieces, totals = _sweep(starts, stops, ids, labels, origins, ends)
     return Coverage(
-        pa.table(list(pieces), ["unit", "start", "stop", "multiplicity"]),
-        pa.table(list(totals), ["unit", "tokens", "unique_tokens", "max_multiplicity"]),
+        pa.table(list(pieces), ["unit", "start", "stop", "multiplicity", "label"]),
+        pa.table(list(totals), [*_UNIT_COLUMNS, *_BOUND_COLUMNS, "label"]),
     )
 
 
@@ -67,13 +81,16 @@ def _number(units: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _lay_out(numbers: Array, starts: Array, stops: Array, count: int) -> tuple[Array, Array]:
-    """Move the ranges onto the line. Returns each unit's position 0 there, and its end."""
-    extents = np.empty((count, 2), np.int64)
+def _lay_out(
+    numbers: Array, starts: Array, stops: Array, grades: Array, labels: Array, count: int
+) -> tuple[Array, Array, Array]:
+    """Move the ranges onto the line. Returns each unit's position 0 there, its end and label."""
+    extents = np.empty((count, 3), np.int64)
     extents[:, 0], extents[:, 1] = 1 << 62, 0
     for i, number in enumerate(numbers):
         extents[number, 0] = min(extents[number, 0], starts[i])
         extents[number, 1] = max(extents[number, 1], stops[i])
+        extents[number, 2] = labels[i]
     origins, ends = np.empty(count, np.int64), np.empty(count, np.int64)
     end = 0
     for number in range(count):
@@ -81,42 +98,48 @@ def _lay_out(numbers: Array, starts: Array, stops: Array, count: int) -> tuple[A
         end += max(extents[number, 1] - extents[number, 0], 0) + 1  # a gap, so units never touch
         ends[number] = end
     for i, number in enumerate(numbers):
-        starts[i] += origins[number]
-        stops[i] += origins[number]
-    return origins, ends
+        starts[i] = (starts[i] + origins[number]) << _GRADE_BITS | grades[i]
+        stops[i] = (stops[i] + origins[number]) << _GRADE_BITS | grades[i]
+    return origins, ends, extents[:, 2].copy()
 
 
 @kernel
 def _sweep(
-    starts: Array, stops: Array, ids: Array, origins: Array, ends: Array
+    starts: Array, stops: Array, ids: Array, labels: Array, origins: Array, ends: Array
 ) -> tuple[Array, Array]:
     size = len(starts)
-    pieces = np.empty((4, 2 * size), np.int64)  # only the pages written to take memory
-    totals = np.zeros((4, len(ids)), np.int64)
-    opened = closed = depth = since = number = filled = 0
+    pieces = np.empty((5, 2 * size), np.int64)  # only the pages written to take memory
+    totals = np.zeros((7, len(ids)), np.int64)
+    opened = closed = since = number = filled = 0
+    trained = certain = inferred = 0  # how many ranges of these kinds are open
     seen, latest = -1, -1
     while closed < size:
-        position = min(starts[opened], stops[closed]) if opened < size else stops[closed]
-        while opened < size and starts[opened] == position:
-            opened += 1
-        while closed < size and stops[closed] == position:
-            closed += 1
-        if opened - closed == depth:
-            continue
-        if depth:
+        opens = opened < size and starts[opened] <= stops[closed]
+        edge = starts[opened] if opens else stops[closed]
+        position, grade, change = edge >> _GRADE_BITS, edge & _GRADE, 2 * opens - 1
+        if position > since and (trained or inferred):
             while ends[number] <= since:
                 number += 1
             if number != latest:
                 seen, latest = seen + 1, number
-                totals[0, seen] = ids[number]
-            pieces[0, filled], pieces[3, filled] = ids[number], depth
-            pieces[1, filled], pieces[2, filled] = (
-                since - origins[number],
-                position - origins[number],
-            )
-            filled += 1
-            totals[1, seen] += (position - since) * depth
-            totals[2, seen] += position - since
-            totals[3, seen] = max(totals[3, seen], depth)
-        depth, since = opened - closed, position
+                totals[0, seen], totals[6, seen] = ids[number], labels[number]
+            length, start = position - since, since - origins[number]
+            totals[1, seen] += length * trained
+            totals[2, seen] += length * (trained > 0)
+            totals[3, seen] = max(totals[3, seen], trained)
+            totals[4, seen] += length * (certain > 0)
+            totals[5, seen] += length * (inferred > 0)
+            last = filled - 1
+            adjoins = filled > 0 and pieces[0, last] == ids[number] and pieces[2, last] == start
+            if adjoins and pieces[3, last] == trained:
+                pieces[2, last] += length
+            elif trained:
+                pieces[0, filled], pieces[3, filled] = ids[number], trained
+                pieces[1, filled], pieces[2, filled] = start, start + length
+                pieces[4, filled] = labels[number]
+                filled += 1
+        opened, closed, since = opened + opens, closed + (not opens), position
+        trained += change * (grade != SETTLED)
+        certain += change * (grade == CERTAIN)
+        inferred += change * (grade != GUESSED)
     return pieces[:, :filled], totals[:, : seen + 1]

@@ -35,7 +35,6 @@ class Aligner:
         self.corpus = corpus
         self._insertions = Insertions(special_ids)
         self._works = np.zeros(1, WORK)
-        self._work = self._works.view(np.int64)
         self._met = np.zeros(len(corpus), np.uint8)
         self._works["met"] = self._met.ctypes.data
         self._pieces = np.zeros(FIRST_PIECE, PIECE)
@@ -72,8 +71,8 @@ class Aligner:
         state = self.corpus.index.records, self._works, self._pieces
         edges = rows.segment_edges
         for _ in range(_RELEARNINGS):
-            self._work[:2] = rows.tokens.ctypes.data, self._insertions.strings.ctypes.data
-            split_rows(*state, rows.flags, rows.row_edges, edges, rows.segment_rows, width)
+            texts = rows.tokens, self._insertions.strings
+            split_rows(*state, *texts, rows.flags, rows.row_edges, edges, rows.segment_rows, width)
             gaps, pieces, tokens = review(*state)
             if not self._insertions.learn(rows.tokens, gaps, pieces):
                 break

@@ -33,6 +33,8 @@ def split_rows(
     indexes: Array,
     works: Array,
     pieces: Array,
+    batch: Array,
+    inserted: Array,
     flags: Array,
     row_edges: Array,
     segment_edges: Array,
@@ -40,6 +42,7 @@ def split_rows(
     width: int,
 ) -> None:
     index, work, segment = indexes[0], works[0], pieces[SEGMENT]
+    work.tokens, work.inserted = batch.ctypes.data, inserted.ctypes.data
     work.count, tokens, closer = FIRST_PIECE, work.tokens, index.closer
     closer_ends = closer >= 0 and not role_of(index, closer) & FOLLOWED
     read_on_from(work, pieces[PREVIOUS])

@@ -72,7 +72,8 @@ def _headline(audit: Audit) -> str:
     about = "" if low == high else "about "
     noun = "loss targets" if audit.basis == "loss" else noun
     if high - low > _WIDE * high:
-        return f"{total}; between {low:,} and {high:,} unique {noun}, perhaps {audit.epochs:.2f} epochs"
+        bounds = f"between {low:,} and {high:,} unique {noun}"
+        return f"{total}; {bounds}, perhaps {audit.epochs:.2f} epochs"
     return f"{total}; {about}{audit.epochs:.2f} epochs of {audit.D_unique:,} unique {noun}"
 
 

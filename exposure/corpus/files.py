@@ -5,10 +5,14 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import ExposureError
+from ..hashing import content_hash
+from ..memory import map_file
 
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
-_READ_BYTES = 1 << 22
+_BLOCK_WORDS = 1 << 22
 
 
 def require_utf8(path: str | Path) -> None:
@@ -41,11 +45,13 @@ def glance(path: Path) -> dict[str, int]:
 
 
 def checksum(path: Path) -> int:
-    crc = 0
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(_READ_BYTES):
-            crc = zlib.crc32(block, crc)
-    return crc
+    """A CRC of the content hashes of blocks, which are several times faster than a CRC of all."""
+    data, crc = np.frombuffer(map_file(path), np.uint8), 0
+    words = data[: len(data) // 4 * 4].view(np.int32)
+    for first in range(0, len(words), _BLOCK_WORDS):
+        block_hash = int(content_hash(words[first : first + _BLOCK_WORDS]))
+        crc = zlib.crc32(block_hash.to_bytes(8, "little"), crc)
+    return zlib.crc32(data[4 * len(words) :].data, crc)
 
 
 def locate(known: dict[str, Any], folder: Path) -> Path:
