@@ -1,6 +1,7 @@
 """Alignment against loaders whose true lineage is known. `aligned` itself checks the bounds."""
 
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -192,10 +193,11 @@ def test_a_wrong_corpus_with_the_right_prompt(run, rng, loader, known):
 
 def test_the_warning_comes_in_the_first_step(run):
     known, used = other_tokenizer()
-    with Recorder(run, corpus=known) as rec:
+    with Recorder(run, corpus=known) as rec, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         rec.observe(torch.tensor(cut(traced(used), 128).tokens[:4]))
-        with pytest.warns(ExposureWarning, match="do not match the corpus"):
-            rec.step()
+        rec.step()
+        assert ["do not match the corpus" in str(w.message) for w in caught] == [True]
 
 
 @pytest.mark.parametrize("loader", [*LOADERS, shuffled_rows])
