@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import codes, padded_batches, real_tokens, record, run_python
+from samples import content_hash, splitmix64
 
 from exposure import ExposureError, ExposureWarning, Recorder
 from exposure.analysis import audit, sql
@@ -36,19 +37,11 @@ def test_a_closed_ledger_is_zstd_parquet_that_pyarrow_reads_by_folder(run):
 
 
 def test_content_hashes_never_change(run):
-    """Stored ledgers are compared with new ones. This is the hash, in plain integers."""
-
-    def splitmix64(value):
-        value = (value + 0x9E3779B97F4A7C15) % 2**64
-        value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
-        return value ^ value >> 31
-
+    """Stored ledgers are compared with new ones. The oracle works in plain integers."""
     assert splitmix64(0) == 0xE220A8397B1DCDAF  # the generator's published first output
     tokens = [5, 0, 70000]
-    expected = sum(splitmix64(token | place << 32) for place, token in enumerate(tokens))
     record(run, [{"input_ids": [tokens]}])
-    assert sql(run, "SELECT hash FROM segments")[0][0].as_py() % 2**64 == expected % 2**64
+    assert sql(run, "SELECT hash FROM segments")[0][0].as_py() % 2**64 == content_hash(tokens)
 
 
 def test_a_running_job_is_audited_across_sealed_parts_and_the_journal(run, monkeypatch):

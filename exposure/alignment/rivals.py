@@ -2,10 +2,9 @@
 
 from ..corpus.keys import WINDOW, seed_span
 from ..corpus.layout import FOLLOWED, PRECEDED, Record
-from ..corpus.table import value_at
-from ..corpus.texts import agreement, document_at, role_of, stands_at, text_of
+from ..corpus.texts import agreement, role_of, stands_at, text_of
 from ..kernels import Array, inner
-from ..memory import int32_at, int64_at
+from ..memory import int32_at
 from .gaps import longest_document
 from .placement import (
     CERTAIN,
@@ -18,7 +17,7 @@ from .placement import (
     is_short,
     is_telling,
 )
-from .search import FEW_VISITS, match_whole, seed_at
+from .search import FEW_VISITS, match_whole, seed_at, seed_place
 
 
 @inner
@@ -64,13 +63,12 @@ def _may_be_several(index: Record, work: Record, pieces: Array, piece: Record) -
     for window in (piece.first, piece.stop - 1 - span):
         seed = seed_at(index, tokens, window)
         for entry in range(seed.first, seed.stop if seed.visits <= FEW_VISITS else seed.first):
-            position = value_at(index.by_seed, entry)
-            document = document_at(index, position)
+            document, place = seed_place(index, entry)
             text = text_of(index, document)
             for offset in range(WINDOW):
                 if not seed.ties >> offset & 1:
                     continue
-                begin = window + offset - (position - int64_at(index.starts, document))
+                begin = window + offset - place
                 end = begin + text.size
                 if piece.first < begin <= window:
                     fits = (

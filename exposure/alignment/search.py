@@ -42,17 +42,16 @@ def match_whole(index: Record, work: Record, piece: Record) -> bool:
     if piece.opens and piece.closes:
         if match_document(index, tokens, piece):
             return True
-    elif short and piece.leads and piece.trails:
+    elif short and piece.leads and piece.trails and match_document(index, tokens, piece):
         # A document that fills its row may also be another one, truncated.
-        heads, tails = (
-            _count_edges(index, tokens, piece, False),
-            _count_edges(index, tokens, piece, True),
-        )
-        if match_document(index, tokens, piece):
-            is_closed = int32_at(tokens, piece.stop - 1) == index.closer
-            if heads != 1 or (tails != 1 and not is_closed):
-                piece.kind, piece.places = GUESSED, 0
-            return True
+        document = piece.document  # counting moves the piece
+        heads = _count_edges(index, tokens, piece, False)
+        tails = _count_edges(index, tokens, piece, True)
+        put(piece, document, 0, text_of(index, document))
+        is_closed = int32_at(tokens, piece.stop - 1) == index.closer
+        if heads != 1 or (tails != 1 and not is_closed):
+            piece.kind, piece.places = GUESSED, 0
+        return True
     return _match_edge(index, tokens, piece) if short else _match_seeded(index, work, piece)
 
 
@@ -101,6 +100,14 @@ def seed_at(index: Record, tokens: int, window: int) -> Seed:
 
 
 @inner
+def seed_place(index: Record, entry: int) -> tuple[int, int]:
+    """The document that holds a seed, and where in it."""
+    position = value_at(index.by_seed, entry)
+    document = document_at(index, position)
+    return document, position - int64_at(index.starts, document)
+
+
+@inner
 def _match_seeded(index: Record, work: Record, piece: Record) -> bool:
     tokens = work.tokens
     # From the end, because templates stand at the beginning.
@@ -116,10 +123,9 @@ def _match_seeded(index: Record, work: Record, piece: Record) -> bool:
             piece.kind = GUESSED if places and not _is_cut_fragment(piece) else UNPLACED
             piece.places = 0
             return True
-        position = value_at(index.by_seed, entry)
-        document = document_at(index, position)
+        document, place = seed_place(index, entry)
         text = text_of(index, document)
-        origin = position - int64_at(index.starts, document) - (rarest.window - piece.first)
+        origin = place - (rarest.window - piece.first)
         budget -= _VISIT
         for offset in range(WINDOW):
             start = origin - offset

@@ -2,11 +2,10 @@
 
 from ..corpus.keys import WINDOW, seed_span
 from ..corpus.layout import FOLLOWED, PRECEDED, Record
-from ..corpus.table import value_at
-from ..corpus.texts import agreement, document_at, role_of, text_of, token_of
+from ..corpus.texts import agreement, role_of, text_of, token_of
 from ..kernels import Array, inner, kernel
 from ..lineage.rows import FED
-from ..memory import int32_at, int64_at
+from ..memory import int32_at
 from .gaps import split_gap
 from .in_order import read_on_from, take_in_order
 from .placement import (
@@ -25,7 +24,7 @@ from .placement import (
     put,
 )
 from .rivals import doubt_rival_readings
-from .search import FEW_VISITS, match_whole, seed_at
+from .search import FEW_VISITS, match_whole, seed_at, seed_place
 
 
 @kernel
@@ -171,11 +170,10 @@ def _longest_match(
     seed = seed_at(index, tokens, window)
     best = (-1, 0)
     for entry in range(seed.first, seed.stop if seed.visits <= FEW_VISITS else seed.first):
-        position = value_at(index.by_seed, entry)
-        document = document_at(index, position)
+        document, place = seed_place(index, entry)
         text = text_of(index, document)
         for offset in range(WINDOW):
-            first, start = window, position - int64_at(index.starts, document) - offset
+            first, start = window, place - offset
             if not seed.ties >> offset & 1 or start < 0:
                 continue
             stop = first + agreement(tokens, first, stretch.stop, text, start)

@@ -54,7 +54,7 @@ class MappedIndex:
     """Keeps alive the memory that `record` points into. Processes share it through the kernel."""
 
     def __init__(self, folder: Path, description: Description, token_files: Sequence[Path]) -> None:
-        self._folder, self._description = folder, description
+        self._folder = folder
         self.records = np.zeros(1, INDEX)
         self.record: Record = self.records[0]
         self._tokens = [map_file(path) for path in token_files]
@@ -65,7 +65,8 @@ class MappedIndex:
         origins = addresses - self.array("starts")[first] * width
         self._extents = np.column_stack([first, origins, width, adds_eos])
         self.record["extents"], self.record["extent_count"] = self._extents.ctypes.data, len(first)
-        self.update()
+        for name in SETTINGS:
+            self.record[name] = description[name]
 
     @classmethod
     def open(cls, folder: Path, description: Description) -> "MappedIndex":
@@ -82,10 +83,6 @@ class MappedIndex:
         for mapping in (*index._tokens, *index._own.values()):
             expect_random_access(mapping)
         return index
-
-    def update(self) -> None:
-        for name in SETTINGS:
-            self.record[name] = self._description[name]
 
     def attach(self, name: str) -> None:
         self.record[name] = self._map(name).address

@@ -21,9 +21,8 @@ class Pieces:
     targets: Array  # [start, stop) pairs, as offsets from the piece's start
     placements: Array | None = None  # of spans, as in schema.PLACEMENT_CODES
     names: pa.Array | None = None
-    echoes: Array | None = (
-        None  # of aligned spans: a row each for `echo`, `places` and `settles`, 0 for null
-    )
+    # Of aligned spans: a row each for `echo`, `places` and `settles`, with 0 for null.
+    echoes: Array | None = None
 
 
 def segment_pieces(rows: Rows, certain: Array, with_next_tokens: bool) -> Pieces:

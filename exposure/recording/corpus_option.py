@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..checks import whole_number
 from ..corpus.build import build_index
 from ..corpus.corpus import Corpus
 from ..corpus.formats.in_memory import listed_inputs
@@ -20,7 +19,7 @@ def open_corpus(given: Any, ledger: Path, eos_id: int | None) -> Corpus | None:
         return given
     if isinstance(given, str | os.PathLike):
         return Corpus(given)
-    options = ReadOptions(eos_id=None if eos_id is None else whole_number("eos_id", eos_id))
+    options = ReadOptions(eos_id=eos_id)
     draft = ledger.parent / SPOT_FOLDER / "new"
     inputs = listed_inputs(given, must_last=True)
     return Corpus(build_index(inputs, draft, options, named_by_hash=True))

@@ -117,7 +117,7 @@ class Recorder:
         `spans` has one list of (unit, start, stop) for each row. `ids` has one int or string for
         each example, where examples are not tokens.
         """
-        if self._intake.closed:
+        if self._intake.closed:  # tested here, to save a call on every batch
             self._require_open()
         self._intake.observed(batch, spans, ids)
 

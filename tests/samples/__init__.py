@@ -19,13 +19,14 @@ BODIES = [[_IDS[word] for word in text.split()] for text in TEXTS]
 DOCUMENTS = [[*body, EOS] for body in BODIES]
 
 
-def content_hash(tokens):
-    def splitmix64(value):
-        value = (value + 0x9E3779B97F4A7C15) % 2**64
-        value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
-        return value ^ value >> 31
+def splitmix64(value):
+    value = (value + 0x9E3779B97F4A7C15) % 2**64
+    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
+    return value ^ value >> 31
 
+
+def content_hash(tokens):
     return sum(splitmix64(token | place << 32) for place, token in enumerate(tokens)) % 2**64
 
 
