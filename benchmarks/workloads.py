@@ -1,6 +1,7 @@
 """Loaders that throw lineage away, each with the true source of every token. Tests use them too."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +53,17 @@ def shuffled(rows: Rows, rng: np.random.Generator) -> Rows:
     return Rows(rows.tokens[order], rows.origins[order])
 
 
+def fixed_packing(documents: Sequence[np.ndarray], width: int, rng: np.random.Generator) -> Rows:
+    return shuffled(cut(documents, width), rng)
+
+
+def strided(
+    documents: Sequence[np.ndarray], width: int, rng: np.random.Generator, stride: int
+) -> Rows:
+    windows = np.lib.stride_tricks.sliding_window_view(np.concatenate(documents, 1), width, 1)
+    return shuffled(Rows(*windows[:, ::stride]), rng)
+
+
 def random_windows(documents: Sequence[np.ndarray], width: int, rng: np.random.Generator) -> Rows:
     stream = np.concatenate(documents, 1)
     starts = rng.integers(0, stream.shape[1] - width + 1, stream.shape[1] // width)
@@ -79,6 +91,19 @@ def padded(documents: Sequence[np.ndarray], width: int) -> Rows:
 
 def padded_truncated(documents: Sequence[np.ndarray], width: int, rng: np.random.Generator) -> Rows:
     return padded([documents[i] for i in rng.permutation(len(documents))], width)
+
+
+def passes(
+    loader: Callable[..., Rows],
+    documents: Sequence[np.ndarray],
+    width: int,
+    epochs: float,
+    rng: np.random.Generator,
+) -> Iterator[Rows]:
+    """The last may stop partway."""
+    for done in range(math.ceil(epochs)):
+        rows = loader(documents, width, rng)
+        yield Rows(*(part[: round(len(part) * min(epochs - done, 1))] for part in rows))
 
 
 def record(path: Path, epochs: Any, batch_size: int = 8, **options: Any) -> int:

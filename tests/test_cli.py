@@ -36,7 +36,8 @@ def ledger(tmp_path_factory):
 def test_json_has_the_contracts_keys_and_equals_python(ledger):
     printed, result = json.loads(cli("audit", ledger, "--json", "--check").stdout), audit(ledger)
     assert printed.pop("multiplicity") == {"1": 1000, "2": 1000}
-    assert printed.keys() >= set(CONTRACT.split()) - {"multiplicity"}
+    assert printed.pop("passages")["multiplicity"] == {"3": 1000}
+    assert printed.keys() >= set(CONTRACT.split()) - {"multiplicity", "passages"}
     assert printed == {key: getattr(result, key) for key in printed}
 
 

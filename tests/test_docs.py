@@ -46,7 +46,7 @@ def test_the_worked_queries(run):
             {field.name for field in dataclasses.fields(Audit)} - {"run", "findings", "manifest"},
         ),
         ("ledger.md", set(MANIFEST.names)),
-        ("ledger.md", {n for t in TABLES if t != "passages" for n in TABLES[t].names}),
+        ("ledger.md", {n for t in TABLES for n in TABLES[t].names}),
     ],
 )
 def test_every_name_is_documented(name, terms):

@@ -127,9 +127,9 @@ def test_a_newer_format_is_refused(run):
     record(run, BATCHES)
     path = next((run / "manifest").iterdir())
     table = pq.ParquetFile(path).read()
-    pq.write_table(table.set_column(0, "format_version", pa.array([2], pa.int32())), path)
+    pq.write_table(table.set_column(0, "format_version", pa.array([99], pa.int32())), path)
     for use in (audit, Recorder):
-        with pytest.raises(ExposureError, match=r"format 2.*Upgrade"):
+        with pytest.raises(ExposureError, match=r"format 99.*Upgrade"):
             use(run)
 
 

@@ -9,6 +9,7 @@ from exposure.ledger.notes import is_mismatch
 from .corpora import Summary
 from .database import RunDatabase
 from .result import Finding, finding
+from .sketched import sketch_findings
 
 _FAULTY_SHARE = 0.01
 _GUESSED_SHARE = 1 / 3  # text that a corpus holds twice is ambiguous in the healthiest of runs
@@ -24,14 +25,7 @@ def attribution_findings(
     run: RunDatabase, corpora: list[Summary], counts: Mapping[str, Any]
 ) -> Iterator[Finding]:
     if counts["identity"] == "passage":
-        yield finding(
-            "no_unique_count",
-            "info",
-            "The rows look like cuts from a token stream, whose repeats row hashes cannot show. "
-            "Totals are exact; there is no D_unique.",
-            "Pass corpus=, or declare spans. If every row is a whole example, pass "
-            "identity='document'.",
-        )
+        yield from sketch_findings(counts["passages"])
     elif corpora:
         yield from _aligned(run, corpora[-1], counts)
     elif counts["unexplained_tokens"] or counts["ambiguous_tokens"]:

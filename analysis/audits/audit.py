@@ -10,14 +10,18 @@ import duckdb
 from exposure.errors import ExposureError
 
 from ..laws.effective import Decay, choose_decay, histogram_worth, marginal_value, worth
+from ..passages.estimate import estimate
 from .attribution import attribution_findings
 from .caveats import caveats
+from .clusters import cluster_counts
 from .corpora import corpora, join_corpora
 from .counts import support, work
 from .database import ResumeSteps, RunDatabase, RunPath, Scope, connection
 from .gaps import find_gaps
+from .leaks import heldout_summary
 from .manifest import run_manifest
 from .result import Audit
+from .sketched import sketched_support
 
 _BY_SEVERITY = ("error", "warning", "info")
 
@@ -45,11 +49,19 @@ def audit(
             counts = work(ledger)
             known = corpora(ledger)
             join_corpora(ledger, known)
-            if counts["identity"] != "passage":
+            counts["passages"] = estimate(ledger, counts, gaps.tokens)
+            if counts["identity"] == "passage":
+                total = counts["D_total" if basis == "input" else "loss_tokens"]
+                counts |= sketched_support(counts["passages"], total)
+            else:
                 counts |= support(ledger, known, gaps.tokens)
+            counts["clusters"], on_clusters = cluster_counts(ledger, known, counts)
+            counts["heldout"], on_heldout = heldout_summary(ledger)
             findings = [
                 *gaps.findings,
                 *attribution_findings(ledger, known, counts),
+                *on_clusters,
+                *on_heldout,
                 *caveats(ledger, counts),
             ]
             manifest = run_manifest(ledger)

@@ -51,7 +51,9 @@ class Audit:
     max_unit_share: float | None = None
     unit_mass_quantiles: dict[str, int] | None = None
 
-    passages: dict[str, float] | None = None
+    passages: dict[str, Any] | None = None
+    clusters: dict[str, Any] | None = None
+    heldout: dict[str, Any] | None = None
     coverage: float | None = None
     topology: str | None = None
     sources: dict[str, dict[str, Any]] | None = None

@@ -3,12 +3,30 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from .. import __version__
 from ..errors import ExposureError, ExposureWarning
+from .cluster import cluster
+from .leaks import leaks
+from .options import (
+    Basis,
+    BosId,
+    Column,
+    Dtype,
+    EosId,
+    Json,
+    NameColumn,
+    ResumeStep,
+    Run,
+    SourceColumn,
+    Split,
+    Tokenizer,
+    UntilStep,
+    resume_steps,
+)
 
 app = typer.Typer(
     help="Tells you what your model really trained on.",
@@ -17,19 +35,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-UntilStep = Annotated[int | None, typer.Option(metavar="N", help="Count only up to this step.")]
-Basis = Annotated[
-    str, typer.Option(metavar="input|loss", help="Count input positions, or only loss targets.")
-]
-ResumeStep = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="[ATTEMPT=]N",
-        help="The step from which an attempt with no cursor began; 0 for a fresh start.",
-    ),
-]
 
 
 def _print_version(asked: bool) -> None:
@@ -47,29 +52,20 @@ def _options(
     pass
 
 
-def _named(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 @app.command()
 def index(
     files: Annotated[
         list[str], typer.Argument(help="Files or folders, each perhaps as SOURCE=PATH.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="A new folder for the index.")],
-    tokenizer: Annotated[
-        str | None,
-        _named("NAME", "For text: a Hugging Face name or folder, a tokenizer.json, or 'bytes'."),
-    ] = None,
-    eos_id: Annotated[int | None, _named("ID", "The token that ends each document.")] = None,
-    bos_id: Annotated[
-        int | None, _named("ID", "Divide a file of bare tokens before this one.")
-    ] = None,
-    dtype: Annotated[str | None, _named("TYPE", "Of bare tokens: uint8, uint16, uint32.")] = None,
-    column: Annotated[str | None, _named("NAME", "Holds the tokens or the text.")] = None,
-    name_column: Annotated[str | None, _named("NAME", "Names each document. Default: id.")] = None,
-    source_column: Annotated[str | None, _named("NAME", "Gives each document's source.")] = None,
-    split: Annotated[str, _named("file|line|paragraph", "What a document is, in text.")] = "file",
+    tokenizer: Tokenizer = None,
+    eos_id: EosId = None,
+    bos_id: BosId = None,
+    dtype: Dtype = None,
+    column: Column = None,
+    name_column: NameColumn = None,
+    source_column: SourceColumn = None,
+    split: Split = "file",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace another index.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -92,9 +88,12 @@ def index(
     )
 
 
+app.command()(cluster)
+
+
 @app.command()
 def audit(
-    run: Annotated[str, typer.Argument(help="The folder that was given to Recorder.")],
+    run: Run,
     until_step: UntilStep = None,
     basis: Basis = "input",
     preset: Annotated[
@@ -122,12 +121,15 @@ def audit(
         basis=basis,
         preset=preset,
         r_star=r_star,
-        resume_step=_resume_steps(resume_step),
+        resume_step=resume_steps(resume_step),
     )
     if manifest is not None:
         result.save_manifest(manifest)
     print_audit(result, as_json)
     raise typer.Exit(int(check and result.failed))
+
+
+app.command()(leaks)
 
 
 @app.command()
@@ -144,7 +146,7 @@ def sql(
 
     from .tables import print_table
 
-    starts = _resume_steps(resume_step)
+    starts = resume_steps(resume_step)
     print_table(
         analysis.sql(runs, query, until_step=until_step, basis=basis, resume_step=starts), as_json
     )
@@ -162,18 +164,6 @@ def demo(
     from .demo import run_demo
 
     run_demo(output, as_json)
-
-
-def _resume_steps(given: list[str] | None) -> int | dict[str, int] | None:
-    try:
-        pairs = {name: int(step) for name, _, step in (g.rpartition("=") for g in given or [])}
-        if "" in pairs and len(given or []) > 1:
-            raise ValueError
-    except ValueError:
-        raise ExposureError(
-            f"--resume-step is {' '.join(given or [])}. Pass one step, or ATTEMPT=STEP for each."
-        ) from None
-    return pairs.get("", pairs or None)
 
 
 def main() -> None:

@@ -35,7 +35,7 @@ def print_audit(audit: Audit, as_json: bool) -> None:
         _print_grid(console, list(_figures(audit)), "left", "right", "left")
     if len(audit.sources or ()) > 1 and audit.epochs is not None:
         _print_grid(console, list(_source_rows(audit)), "left", *["right"] * 5)
-    if audit.epochs is not None:
+    if audit.epochs is not None or (audit.identity == "passage" and audit.multiplicity):
         _print_grid(console, list(_bars(audit)), "left", "right", "right", "left")
     findings = [
         (
@@ -66,15 +66,24 @@ def _headline(audit: Audit) -> str:
         return "empty, no update was recorded"
     noun = "examples" if audit.identity == "example" else "tokens"
     total = f"{'at least ' if _has_gap(audit) else ''}{audit.D_total:,} {noun}"
+    low, high = audit.D_unique_low or 0, audit.D_unique_high or 0
+    noun = "loss targets" if audit.basis == "loss" else noun
+    if audit.identity == "passage" and audit.passages:
+        if audit.D_unique is None:
+            return f"{total}; {_range(low, high)} unique {noun}"
+        times = f"seen {audit.passages['repetition']:.2f} times on average"
+        return f"{total}; about {audit.D_unique:,} unique {noun}, {times}"
     if audit.epochs is None:
         return f"{total}; repeats unknown"
-    low, high = audit.D_unique_low or 0, audit.D_unique_high or 0
     about = "" if low == high else "about "
-    noun = "loss targets" if audit.basis == "loss" else noun
     if high - low > _WIDE * high:
         bounds = f"between {low:,} and {high:,} unique {noun}"
         return f"{total}; {bounds}, perhaps {audit.epochs:.2f} epochs"
     return f"{total}; {about}{audit.epochs:.2f} epochs of {audit.D_unique:,} unique {noun}"
+
+
+def _range(low: int, high: int) -> str:
+    return f"between {low:,} and {high:,}" if low else f"at most {high:,}"
 
 
 def _has_gap(audit: Audit) -> bool:
@@ -96,6 +105,25 @@ def _figures(audit: Audit) -> Iterator[tuple[str, str, str]]:
     if wasted := {why: tokens for why, tokens in _wasted(audit).items() if tokens}:
         parts = ", ".join(f"{tokens:,} {why}" for why, tokens in wasted.items())
         yield "Not in the model", f"{sum(wasted.values()):,}", parts
+    if audit.identity != "passage":
+        yield from _support(audit)
+    if audit.passages:
+        yield _passages(
+            "D_unique" if audit.identity == "passage" else "As passages", audit.passages
+        )
+    if audit.epochs is not None:
+        yield from _evenness(audit)
+
+
+def _passages(name: str, passages: dict[str, Any]) -> tuple[str, str, str]:
+    bounds = _range(passages["low"], passages["high"])
+    if passages["unique"] is None:
+        return name, "-", f"{bounds}: {', '.join(passages['doubts']).replace('_', ' ')}"
+    detail = f"{bounds} (95%), in passages of {passages['window']} tokens"
+    return name, f"{passages['unique']:,}", f"{detail}; repetition {passages['repetition']:.2f}"
+
+
+def _support(audit: Audit) -> Iterator[tuple[str, str, str]]:
     low, high = audit.D_unique_low, audit.D_unique_high
     if low is None or audit.identity is None:
         return
@@ -107,6 +135,9 @@ def _figures(audit: Audit) -> Iterator[tuple[str, str, str]]:
         return
     method = "by alignment to the corpus" if audit.sources else _IDENTITIES[audit.identity]
     yield "D_unique", f"{audit.D_unique:,}", f"{bounds}, {method}"
+
+
+def _evenness(audit: Audit) -> Iterator[tuple[str, str, str]]:
     if audit.coverage is not None:
         yield "Coverage", f"{audit.coverage:.1%}", "of the corpus, without its duplicates"
     yield (

@@ -68,8 +68,20 @@ SELECT * EXCLUDE (target_starts, target_stops)
 FROM spans;
 
 CREATE VIEW passages AS
-SELECT raw.* EXCLUDE (applied) REPLACE (step + shift AS step)
+SELECT raw.* REPLACE (step + shift AS step)
 FROM raw_passages AS raw JOIN live_path USING (attempt)
+WHERE step + shift <= last_step;
+
+CREATE VIEW sampled_rows AS
+SELECT raw.* REPLACE (step + shift AS step)
+FROM raw_sampled_rows AS raw JOIN live_path USING (attempt)
+WHERE step + shift <= last_step;
+
+CREATE VIEW heldout_items AS FROM raw_heldout_items SEMI JOIN live_path USING (attempt);
+
+CREATE VIEW heldout_matches AS
+SELECT raw.* EXCLUDE (applied) REPLACE (step + shift AS step)
+FROM raw_heldout_matches AS raw JOIN live_path USING (attempt)
 WHERE applied AND step + shift <= last_step;
 
 CREATE VIEW evals AS

@@ -64,7 +64,8 @@ def _add_part(ledger: LedgerFiles, writer: WriterId, part: int, steps: Path) -> 
     ledger.sealed["steps"].append(steps)
     for name in json.loads(footer.metadata[b"tables"]):
         path = writer.sealed(ledger.root, name, part)
-        if name in TABLES and _footer(ledger, path) is not None:
+        # Empty files are left out: format 1 has one for `passages`, with other columns.
+        if name in TABLES and (found := _footer(ledger, path)) is not None and found.num_rows:
             ledger.sealed[name].append(path)
 
 

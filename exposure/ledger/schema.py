@@ -5,8 +5,9 @@ from enum import Enum
 import pyarrow as pa
 
 from ..errors import ExposureError
+from .heldout_columns import ITEM_COLUMNS, MATCH_COLUMNS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Placement(str, Enum):
@@ -28,6 +29,7 @@ _WRITER = [("attempt", pa.string()), ("rank", pa.int32())]
 _STEP = [*_WRITER, ("step", pa.int64())]
 _ROW = [*_STEP, ("applied", pa.bool_()), ("micro_batch", pa.int32()), ("row", pa.int32())]
 _PIECE = [*_ROW, ("row_offset", pa.int32())]
+_SAMPLED = [*_STEP, ("hash", pa.uint64()), ("threshold", pa.uint64())]
 _TARGETS = [("target_starts", pa.list_(pa.int32())), ("target_stops", pa.list_(pa.int32()))]
 
 MANIFEST = pa.schema(
@@ -114,16 +116,30 @@ TABLES = {
     ),
     "passages": pa.schema(
         [
-            *_ROW,
-            ("hash", pa.uint64()),
-            ("threshold", pa.uint64()),
+            *_SAMPLED,
+            ("sample", pa.string()),
             ("row_offset", pa.int32()),
             ("weight", pa.int32()),
+            ("odds", pa.float32()),
+            ("times", pa.int64()),
         ]
     ),
     "evals": pa.schema(
         [*_STEP, ("time", pa.timestamp("us")), ("name", pa.string()), ("loss", pa.float64())]
     ),
+    "sampled_rows": pa.schema(
+        [
+            *_SAMPLED,
+            ("window_size", pa.int32()),
+            ("length", pa.int32()),
+            ("cut", pa.bool_()),
+            ("boundaries", pa.int32()),
+            ("lost", pa.int32()),
+            ("expected_lost", pa.float32()),
+        ]
+    ),
+    "heldout_items": pa.schema([*_WRITER, *ITEM_COLUMNS]),
+    "heldout_matches": pa.schema([*_ROW, *MATCH_COLUMNS]),
 }
 
 

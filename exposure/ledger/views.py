@@ -12,7 +12,8 @@ def shipped_sql(name: str) -> str:
 def portable_sql() -> str:
     """The script that a ledger carries, so that DuckDB alone can read it."""
     raw = "".join(
-        f"CREATE VIEW raw_{table} AS FROM '{table}/*.parquet';\n" for table in ("manifest", *TABLES)
+        f"CREATE VIEW raw_{table} AS FROM read_parquet('{table}/*.parquet', union_by_name=true);\n"
+        for table in ("manifest", *TABLES)
     )
     return (
         "-- Run in this folder: duckdb -init views.sql\n"

@@ -154,7 +154,8 @@ def _write_parquet(table: pa.Table, path: Path) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
         with open(partial, "wb") as file:
-            pq.write_table(table, file, compression="zstd")
+            coded = [name for name in table.column_names if name != "hash"]  # too many to list
+            pq.write_table(table, file, compression="zstd", use_dictionary=coded)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -10,6 +10,8 @@ from ..errors import ExposureError
 from ..hashing import content_hash
 from ..kernels import ABSENT, Array
 from ..ledger.notes import Note
+from ..sketch.keeper import load_pruning
+from ..sketch.sketch import Drawn, Sketch
 from .batch import IGNORED, ExampleBatch, Layout, Spans, TokenBatch
 from .declared import declared_pieces, example_pieces
 from .labels import LabelReader, Reading
@@ -20,6 +22,9 @@ from .wholeness import CUT, TRUSTED, WHOLE, RowJudge
 
 # From rows, their width, and whether their tokens are certain, to their spans in a corpus.
 Align = Callable[[Rows, int, bool], Pieces]
+Columns = dict[str, Array]
+# From rows to the stretches of them that stand in held-out items.
+Scan = Callable[[Rows], Columns | None]
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,10 @@ class Conventions:
     identity: str | None = None
 
     @property
+    def special_ids(self) -> tuple[int, int, int]:
+        return self.eos_id, self.bos_id, self.pad_id
+
+    @property
     def pad_is_delimiter(self) -> bool:
         return self.pad_id >= 0 and self.pad_id in (self.eos_id, self.bos_id)
 
@@ -44,6 +53,8 @@ class Digest:
     notes: set[Note] = field(default_factory=set)
     spans: Pieces | None = None
     segments: Pieces | None = None
+    drawn: Drawn | None = None
+    heldout_matches: Columns | None = None
     error: Exception | None = None  # why the batch, or only its spans, could not be read
 
     @classmethod
@@ -54,8 +65,14 @@ class Digest:
 class Digester:
     """Serves one run: it learns the label layout and the delimiters as batches pass."""
 
-    def __init__(self, conventions: Conventions, align: Align | None = None) -> None:
-        self._conventions, self._align = conventions, align
+    def __init__(
+        self,
+        conventions: Conventions,
+        sketch: Sketch,
+        align: Align | None = None,
+        scan: Scan | None = None,
+    ) -> None:
+        self._conventions, self._sketch, self._align, self._scan = conventions, sketch, align, scan
         self._labels = LabelReader(conventions.pad_id)
         self._judge = RowJudge(conventions.eos_id, conventions.bos_id)
         self._kind: type | None = None
@@ -67,9 +84,10 @@ class Digester:
                 "This run has both token batches and batches that are not tokens, and their counts "
                 "cannot be added. Pass identity='example' to count every row as one example."
             )
-        if self._align is not None and not isinstance(batch, TokenBatch):
+        if (self._align or self._scan) and not isinstance(batch, TokenBatch):
+            option = "corpus" if self._align else "heldout"
             raise ExposureError(
-                "A corpus is given, but this batch is not tokens. Leave corpus out, or pass "
+                f"{option} is given, but this batch is not tokens. Leave {option} out, or pass "
                 "read_batch= to pick out its input_ids."
             )
         return self._tokens(batch) if isinstance(batch, TokenBatch) else _examples(batch)
@@ -103,7 +121,11 @@ class Digester:
             cut_rows=tally[CUT],
         )
         certain = (verdicts != CUT) & batch.certain
-        digest = Digest(counts, notes, segments=segment_pieces(rows, certain, reading.related))
+        segments = segment_pieces(rows, certain, reading.related)
+        drawn = self._sketch.draw(rows, ids.shape, verdicts, segments.unit)
+        digest = Digest(counts, notes, segments=segments, drawn=drawn)
+        if self._scan is not None:
+            digest.heldout_matches = self._scan(rows)
         if batch.spans is not None:
             counts["declared_rows"] = len(ids)
             _declare(digest, batch, batch.spans, rows.flags, rows.row_edges)
@@ -163,7 +185,11 @@ def load_kernels(align: Align | None) -> None:
     """Compile or load every kernel now. On the worker, that could race a DataLoader's fork."""
     ids = np.ones((1, 2), np.int32)
     content_hash(ids.ravel())
-    Digester(Conventions(pad_id=0), align).digest(TokenBatch(ids, 2, labels=ids))
+    sketch = Sketch(-1, -1, None, None, 1)
+    digest = Digester(Conventions(pad_id=0), sketch, align).digest(TokenBatch(ids, 2, labels=ids))
+    sketch.add(1, [digest.drawn])
+    sketch.take()
+    load_pruning()
 
 
 def _examples(batch: ExampleBatch) -> Digest:

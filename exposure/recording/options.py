@@ -61,6 +61,12 @@ def conventions(
     return Conventions(**ids, ignore_index=int(ignore_index), layout=layout, identity=identity)
 
 
+def passage_window(given: Any) -> int | None:
+    if given is not None and not 8 <= whole_number("passage_window", given) <= 1024:
+        raise ExposureError(f"passage_window is {given}. Pass 8 to 1,024 tokens, or leave it out.")
+    return None if given is None else int(given)
+
+
 def _plain(value: Any) -> Any:
     """`value` as strict JSON holds it."""
     if isinstance(value, argparse.Namespace):

@@ -1,4 +1,4 @@
-"""Joins the pieces of many micro-batches into one Arrow batch of `spans` or `segments`."""
+"""Joins the pieces of many micro-batches into one Arrow batch for each table."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +10,11 @@ import pyarrow.compute as pc
 from ..corpus.corpus import Corpus
 from ..kernels import Array
 from ..ledger.schema import PLACEMENT_CODES, TABLES, Placement
+from ..lineage.digest import Columns
 from ..lineage.pieces import Pieces
 
 StepPieces = tuple[int, bool, int, Pieces]  # the step, whether it was applied, and the micro-batch
+StepMatches = tuple[int, bool, int, Columns]
 
 _ECHO_COLUMNS = ("echo", "places", "settles")
 _PLACEMENT_NAMES = pa.array([placement.value for placement in Placement])
@@ -21,16 +23,12 @@ _PLACEMENT_NAMES = pa.array([placement.value for placement in Placement])
 def piece_batch(
     table: str, entries: list[StepPieces], who: dict[str, Any], corpus: Corpus | None
 ) -> pa.RecordBatch:
-    schema = TABLES[table]
-    steps, applied, micro_batches, pieces = zip(*entries, strict=True)
+    *_, pieces = zip(*entries, strict=True)
     sizes = [len(piece.row) for piece in pieces]
     rows, lengths, targets = (_joined(pieces, name) for name in ("row", "length", "targets"))
     offsets = np.concatenate([[0], np.cumsum(_joined(pieces, "target_counts"))]).astype(np.int32)
     columns = {
-        **{k: pa.repeat(pa.scalar(v, schema.field(k).type), len(lengths)) for k, v in who.items()},
-        "step": np.repeat(steps, sizes),
-        "applied": np.repeat(applied, sizes),
-        "micro_batch": np.repeat(micro_batches, sizes),
+        **_micro_batch_columns(entries, sizes),
         "row": rows,
         "row_offset": _row_offsets(np.repeat(np.arange(len(sizes)) << 32, sizes) + rows, lengths),
         "certain": _joined(pieces, "certain"),
@@ -41,7 +39,25 @@ def piece_batch(
         columns |= {"hash": _joined(pieces, "unit"), "length": lengths}
     else:
         columns |= _span_columns(pieces, lengths, corpus)
-    return pa.RecordBatch.from_pydict(columns, schema)
+    return writer_batch(table, columns, who)
+
+
+def match_batch(entries: list[StepMatches], who: dict[str, Any]) -> pa.RecordBatch:
+    *_, matches = zip(*entries, strict=True)
+    columns = {name: np.concatenate([found[name] for found in matches]) for name in matches[0]}
+    columns |= _micro_batch_columns(entries, [len(found["row"]) for found in matches])
+    return writer_batch("heldout_matches", columns, who)
+
+
+def writer_batch(table: str, columns: dict[str, Any], who: dict[str, Any]) -> pa.RecordBatch:
+    schema, size = TABLES[table], len(next(iter(columns.values())))
+    same = {name: pa.repeat(pa.scalar(who[name], schema.field(name).type), size) for name in who}
+    return pa.RecordBatch.from_pydict(columns | same, schema)
+
+
+def _micro_batch_columns(entries: Sequence[tuple[Any, ...]], sizes: list[int]) -> dict[str, Any]:
+    named = zip(("step", "applied", "micro_batch"), zip(*entries, strict=True), strict=False)
+    return {name: np.repeat(values, sizes) for name, values in named}
 
 
 def _span_columns(

@@ -11,9 +11,11 @@ import torch
 from ..alignment.aligner import Aligner
 from ..checks import local_folder, whole_number
 from ..errors import ExposureError
+from ..heldout.watch import HeldOutWatch
 from ..ledger.schema import FORMAT_VERSION, require_readable
 from ..ledger.writer import LedgerWriter
 from ..lineage.digest import Align, Conventions, Digester, load_kernels
+from ..sketch.sketch import Sketch
 from . import options
 from .corpus_option import corpus_facts, open_corpus
 from .intake import Intake
@@ -48,6 +50,7 @@ class Recorder:
         optimizer: Any = None,
         scaler: Any = None,
         corpus: Any = None,
+        heldout: Any = None,
         read_batch: Callable[[Any], Any] | None = None,
         eos_id: int | None = None,
         bos_id: int | None = None,
@@ -55,6 +58,7 @@ class Recorder:
         ignore_index: int = -100,
         label_layout: str | None = None,
         identity: str | None = None,
+        passage_window: int | None = None,
         n_params: int | None = None,
         active_params: int | None = None,
         flops_per_token: float | None = None,
@@ -80,24 +84,36 @@ class Recorder:
         facts |= corpus_facts(self.corpus, self.path) | known
         manifest = options.manifest_columns(facts, counts, flops_per_token, config)
         conventions = options.conventions(manifest, ignore_index, label_layout, identity)
+        watch = None
+        if heldout is not None:
+            watch = HeldOutWatch(heldout, self.corpus, conventions.special_ids)
+            manifest["heldout_hash"] = watch.hash
+        window = options.passage_window(passage_window)
         start = None if resume_step is None else whole_number("resume_step", resume_step)
         self._manifest = manifest | coordinates(self.path, rank, world_size, attempt)
         load_kernels(self._aligner(conventions))
 
         self._model = model
         self._restarts = 0
+        world_size = self._manifest["world_size"]
+        sketch = Sketch(conventions.eos_id, conventions.bos_id, identity, window, world_size)
         self._log = StepLog(
-            LedgerWriter(self.path, self._manifest | {"start_step": start}), self.corpus
+            LedgerWriter(self.path, self._manifest | {"start_step": start}),
+            sketch,
+            self.corpus,
+            watch,
         )
         offers = Offers(model is not None and shifts_its_labels(model))
-        digester = Digester(conventions, self._aligner(conventions))
+        digester = Digester(
+            conventions, sketch, self._aligner(conventions), watch.scan if watch else None
+        )
         self._tally = Tally(digester, self._log, offers, len(optimizers))
         self._intake = intake = Intake(
             self._tally,
             has_model=model is not None,
             optimizers=len(optimizers),
             has_corpus=self.corpus is not None,
-            world_size=self._manifest["world_size"],
+            world_size=world_size,
             read_batch=read_batch,
             as_examples=identity == "example",
         )
@@ -201,7 +217,7 @@ class Recorder:
     def _aligner(self, ids: Conventions) -> Align | None:
         if self.corpus is None:
             return None
-        return Aligner(self.corpus, (ids.eos_id, ids.bos_id, ids.pad_id)).spans
+        return Aligner(self.corpus, ids.special_ids).spans
 
     def _resume(self, cursor: dict[str, Any]) -> None:
         self._tally.flush()

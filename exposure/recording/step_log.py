@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from ..corpus.corpus import Corpus
 from ..errors import warn
+from ..heldout.watch import HeldOutWatch
 from ..ledger.schema import STEP_COUNTS, TABLES
 from ..ledger.writer import LedgerWriter
 from ..lineage.digest import Digest
+from ..sketch.sketch import Sketch
 from .late import Number
-from .piece_columns import StepPieces, piece_batch
+from .piece_columns import StepMatches, StepPieces, match_batch, piece_batch, writer_batch
 from .updates import Update
 
 
@@ -26,17 +28,30 @@ class Outcome:
 
 
 class StepLog:
-    def __init__(self, writer: LedgerWriter, corpus: Corpus | None) -> None:
-        self._corpus = corpus
+    def __init__(
+        self,
+        writer: LedgerWriter,
+        sketch: Sketch,
+        corpus: Corpus | None,
+        heldout: HeldOutWatch | None,
+    ) -> None:
+        self._sketch, self._corpus, self._heldout = sketch, corpus, heldout
+        self._matches: list[StepMatches] = []
         self._rows: dict[str, list[dict[str, Any]]] = {"steps": [], "evals": []}
         self._pieces: dict[str, list[StepPieces]] = {"spans": [], "segments": []}
         self._time, self._waited = time.time(), 0.0
         self._warned: set[str] = set()
+        self.writer = writer
         self.begin(writer)
+        self._describe_heldout()
 
     def begin(self, writer: LedgerWriter) -> None:
-        self.writer = writer
         self.step: int = writer.manifest["start_step"]
+        if writer is self.writer:
+            return
+        self.writer = writer
+        self._sketch.restart()
+        self._describe_heldout()
 
     def add_update(self, update: Update, outcome: Outcome) -> None:
         if not outcome.digests and not outcome.skipped:
@@ -58,10 +73,14 @@ class StepLog:
             pass_index=outcome.pass_index,
         )
         self.step, self._time, self._waited = update.step, update.time, update.waited
+        applied = [] if outcome.skipped else outcome.digests
+        self._sketch.add(update.step, [digest.drawn for digest in applied])
         for number, digest in enumerate(outcome.digests):
             for table, pieces in (("spans", digest.spans), ("segments", digest.segments)):
                 if pieces is not None:
                     self._pieces[table].append((update.step, not outcome.skipped, number, pieces))
+            if (matches := digest.heldout_matches) is not None:
+                self._matches.append((update.step, not outcome.skipped, number, matches))
 
     def add_unstepped(self, step: int, digests: list[Digest]) -> None:
         if digests:
@@ -76,11 +95,22 @@ class StepLog:
         pieces, self._pieces = self._pieces, {table: [] for table in self._pieces}
         batches = {t: pa.RecordBatch.from_pylist(r, TABLES[t]) for t, r in rows.items() if r}
         batches |= {t: piece_batch(t, p, self._who(), self._corpus) for t, p in pieces.items() if p}
+        matches, self._matches = self._matches, []
+        if matches:
+            batches["heldout_matches"] = match_batch(matches, self._who())
+        # A checkpoint may become the end of the model, so its counts must be whole.
+        for table, columns in self._sketch.take(self.step if durable else None).items():
+            batches[table] = writer_batch(table, columns, self._who())
         self.writer.commit(batches, durable=durable)
 
     def close(self) -> None:
-        self.commit()
+        self.commit(durable=True)
         self.writer.close(self.step)
+
+    def _describe_heldout(self) -> None:
+        if self._heldout is not None and self.writer.id.rank == 0:
+            items = writer_batch("heldout_items", self._heldout.items(), self._who())
+            self.writer.commit({"heldout_items": items})
 
     def _who(self) -> dict[str, Any]:
         return {"attempt": self.writer.id.attempt, "rank": self.writer.id.rank}

@@ -92,18 +92,14 @@ class Tally:
         return next((use.digest.error for use in uses if use.digest.error), None)
 
     def updated(self, update: Update) -> None:
+        # Only the latest can still change. Logging the rest lets the sketch lower its rate.
+        self._log_updates(len(self._closed))
         self._closed.append((update, self._window))
         self._window = Window()
 
     def flush(self, unless: Callable[[Update], bool] | None = None, durable: bool = False) -> None:
         held = bool(self._closed and unless and unless(self._closed[-1][0]))
-        ready, self._closed = (self._closed[:-1], self._closed[-1:]) if held else (self._closed, [])
-        for update, window in ready:
-            skipped = update.skipped
-            kept, dropped = window.split(skipped)
-            loss = window.loss() if update.loss is None else float(update.loss)
-            self._log.add_unstepped(update.step, [use.digest for use in dropped])
-            self._log.add_update(update, self._outcome(kept, skipped, loss))
+        self._log_updates(len(self._closed) - held)
         if len(self._window.uses) > MAX_OPEN_BATCHES:
             warn(
                 f"Over {MAX_OPEN_BATCHES:,} batches have come with no update, and are recorded as "
@@ -116,6 +112,15 @@ class Tally:
         self.flush()
         self._drop_window()
         self._log.close()
+
+    def _log_updates(self, count: int) -> None:
+        ready, self._closed = self._closed[:count], self._closed[count:]
+        for update, window in ready:
+            skipped = update.skipped
+            kept, dropped = window.split(skipped)
+            loss = window.loss() if update.loss is None else float(update.loss)
+            self._log.add_unstepped(update.step, [use.digest for use in dropped])
+            self._log.add_update(update, self._outcome(kept, skipped, loss))
 
     def _drop_window(self) -> None:
         left, _ = self._window.split(skipped=True)

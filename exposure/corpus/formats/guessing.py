@@ -11,7 +11,7 @@ _SAMPLES, _SAMPLE_BYTES = 16, 1 << 14
 _VOCABULARY = 1 << 20  # no tokenizer has as many
 # End-of-text ids, each with the last id of its vocabulary: GPT-2, OLMo, cl100k, Llama 3, Qwen and
 # o200k. In any other vocabulary the same number is an ordinary token.
-_DELIMITERS = {
+DELIMITERS = {
     50256: 50256,
     50279: 50279,
     100257: 100277,
@@ -58,7 +58,7 @@ def _evident_width(data: Array, delimiter: int | None) -> int | None:
     low, high = (data.view(np.uint16)[half::2].max() for half in (0, 1))
     if high < _VOCABULARY >> 16 and (not high or low > 255):
         return 4
-    marks = _DELIMITERS if delimiter is None else (delimiter,)
+    marks = DELIMITERS if delimiter is None else (delimiter,)
     if data.view(np.uint16).max() in [mark for mark in marks if mark > 255]:
         return 2
     even, odd = (np.bincount(data[lane::2], minlength=256) for lane in (0, 1))
@@ -78,10 +78,10 @@ def evident_delimiter(path: Path, tokens: Array, opens: bool = False) -> int | N
     edge = int(tokens[0 if opens else -1])
     seen = np.append(sample(tokens.view(np.uint8)).view(tokens.dtype), edge)
     largest = int(seen.max())
-    for known, last in _DELIMITERS.items():
+    for known, last in DELIMITERS.items():
         if known <= largest <= last and (seen == known).any():
             return known
-    if edge in _DELIMITERS and largest < edge + 300:  # a vocabulary with added tokens
+    if edge in DELIMITERS and largest < edge + 300:  # a vocabulary with added tokens
         return edge
     if largest <= 255 or 2 < edge < largest:
         return None

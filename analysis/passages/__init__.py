@@ -1,0 +1,1 @@
+"""Estimates from the passage sketch. docs/passages.md has the method."""

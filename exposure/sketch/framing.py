@@ -1,0 +1,63 @@
+"""How a run's rows are read: the size of a passage, and which row edges are document edges."""
+
+from typing import Any
+
+import numpy as np
+
+from ..corpus.formats.guessing import DELIMITERS
+from ..kernels import Array
+from ..lineage.rows import Rows
+from ..lineage.wholeness import WHOLE
+from .design import ROW_WINDOWS, SMALL_VOCABULARY_WINDOW, WINDOW
+
+_SMALL_VOCABULARY = 384  # bytes, and room for special tokens
+_NO_ID = -(1 << 31)  # not -1, which some models use as a placeholder
+CUT_EDGES, OWN_END, OWN_EDGES = range(3)
+
+
+def choose_window(rows: Rows, shape: tuple[int, ...]) -> int:
+    """From what every rank's first batch has in common."""
+    if rows.tokens.max() >= _SMALL_VOCABULARY:
+        return WINDOW
+    window, is_stream = SMALL_VOCABULARY_WINDOW, shape[0] > 1 and len(rows.tokens) == np.prod(shape)
+    while is_stream and window > WINDOW and ROW_WINDOWS * window > shape[1] + 1:
+        window //= 2
+    return window
+
+
+def delimiters(eos_id: int, bos_id: int) -> tuple[Any, Any, Any, Any]:
+    """The EOS, the BOS, well-known end-of-text ids, and the last ids of their vocabularies.
+
+    Beside a known EOS, only the id of its own vocabulary is tried: a chat model names the end of a
+    turn. A wrong guess does no harm, because it cuts every copy of a text at the same place.
+    """
+    own = [_NO_ID if known < 0 else known for known in (eos_id, bos_id)]
+    guesses = [
+        guess if guess != bos_id and (eos_id < 0 or guess < eos_id <= last_id) else _NO_ID
+        for guess, last_id in DELIMITERS.items()
+    ]
+    eos, bos, *guessed = np.array([*own, *guesses]).astype(np.int32)
+    last_ids = np.array(list(DELIMITERS.values()), np.int32)
+    return eos, np.int32(_NO_ID) if bos == eos else bos, tuple(guessed), tuple(last_ids)
+
+
+class EdgeJudge:
+    """Stricter than the judge of identity: each cut that passes for an end makes a new passage."""
+
+    def __init__(self, identity: str | None) -> None:
+        self._identity = identity
+        self._widest = self._rows = self._ended = 0
+
+    def judge(self, rows: Rows, width: int, verdicts: Array) -> Array:
+        if self._identity is not None:
+            kind = OWN_EDGES if self._identity == "document" else CUT_EDGES
+            return np.full(len(verdicts), kind, np.int8)
+        self._widest = max(self._widest, width)
+        ended = rows.row_edges[1:] - rows.row_edges[:-1] < width
+        if width < self._widest:  # the row that set this batch's width was not truncated
+            ended |= verdicts == WHOLE
+        self._rows += len(ended)
+        self._ended += int(np.count_nonzero(ended))
+        # A stream's last row is padded too, and begins in the middle of a document.
+        kind = OWN_EDGES if 4 * self._ended >= self._rows else OWN_END
+        return np.asarray(ended.view(np.int8) * np.int8(kind))
