@@ -32,7 +32,7 @@ def join_corpora(run: RunDatabase, known: list[Summary]) -> None:
         return
     renumbered = []
     for summary in known:
-        corpus = _open(run, summary)
+        corpus = open_index(run, summary)
         if corpus is None:
             raise ExposureError(
                 f"{run.files.root} was aligned to {len(known)} corpora, which only their indexes "
@@ -42,7 +42,7 @@ def join_corpora(run: RunDatabase, known: list[Summary]) -> None:
         mine = f"FROM manifest WHERE corpus_hash = {literal(corpus.hash)}"
         units = f"SELECT DISTINCT unit FROM raw_spans SEMI JOIN ({mine}) USING (attempt)"
         numbers = run.db.execute(f"{units} WHERE source IS NOT NULL").fetchnumpy()["unit"]
-        documents = corpus.documents(numbers)
+        documents = corpus.labels(numbers)
         renumbered.append(
             documents.append_column("corpus_hash", pa.repeat(corpus.hash, len(numbers)))
         )
@@ -63,10 +63,18 @@ def name_units(run: RunDatabase, known: list[Summary]) -> None:
     if len(known) > 1:
         labels = "SELECT hash AS unit, any_value(name) AS name, max(copies) AS copies "
         labels += "FROM corpus_units GROUP BY hash"
-    elif known and (corpus := _open(run, known[0])) is not None:
+    elif known and (corpus := open_index(run, known[0])) is not None:
         seen = run.db.execute("SELECT unit FROM unit_sources").fetchnumpy()["unit"]
-        run.add_table("corpus_units", corpus.documents(seen))
+        run.add_table("corpus_units", corpus.labels(seen))
         labels = "SELECT unit, name, copies FROM corpus_units"
+        try:
+            if (clusters := corpus.clusters) is not None:
+                units = corpus.checked_numbers(seen)
+                table = pa.table({"unit": units, "cluster": clusters.of(units)})
+                run.add_table("known_clusters", table)
+                run.db.execute("CREATE TABLE unit_clusters AS FROM known_clusters")
+        except ExposureError as error:
+            warn(f"Units have no cluster. {error}")
     else:
         if known:
             warn(f"{known[0]['path']} is gone or has changed, so units have no name or copies.")
@@ -74,12 +82,17 @@ def name_units(run: RunDatabase, known: list[Summary]) -> None:
     run.db.execute(f"CREATE OR REPLACE VIEW unit_names AS {labels}")
 
 
-def _open(run: RunDatabase, summary: Summary) -> "Corpus | None":
+def index_places(run: RunDatabase, summary: Summary) -> tuple[str, str]:
+    return os.path.join(run.files.root, summary["relative_path"]), summary["path"]
+
+
+def open_index(run: RunDatabase, summary: Summary, check_files: bool = False) -> "Corpus | None":
+    """None if it is gone or has changed."""
     from exposure import Corpus
 
-    for path in (os.path.join(run.files.root, summary["relative_path"]), summary["path"]):
+    for path in index_places(run, summary):
         try:
-            corpus = Corpus(path, check_files=False)
+            corpus = Corpus(path, check_files=check_files)
         except ExposureError:
             continue
         if corpus.hash == summary["hash"]:

@@ -1,15 +1,17 @@
 """The figures of an audit: SQL over the views."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from exposure.kernels import Array
+
 from .bounds import add_echoes, uncertainty
 from .corpora import Summary
-from .coverage import add_coverage
+from .coverage import add_coverage, cover_groups
 from .database import RunDatabase
 
 QUANTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -39,7 +41,7 @@ def support(run: RunDatabase, corpora: list[Summary], gap_tokens: int) -> dict[s
     sizes = {name: size for corpus in corpora for name, size in corpus["sources"].items()}
     add_echoes(run)
     add_coverage(run, with_settled=True, sources=list(sizes))
-    tallies = _tallies(run)
+    tallies = _tallies(run, "range_counts", "unit_counts")
     whole = _Tally()
     for tally in tallies.values():
         whole.add(tally)
@@ -69,6 +71,15 @@ def support(run: RunDatabase, corpora: list[Summary], gap_tokens: int) -> dict[s
     return counts | doubt.fields() | {"sources": sources or None}
 
 
+def grouped_support(run: RunDatabase, group_of: Callable[[Array], Array]) -> dict[str, Any]:
+    """The figures with each group of units as one. `support` must have run."""
+    coverage = cover_groups(run, group_of)
+    run.add_table("group_ranges", coverage.pieces)
+    run.add_table("group_counts", coverage.units)
+    tally = _tallies(run, "group_ranges", "group_counts")[0]
+    return _spread(tally) | {"D_unique_low": tally.low}
+
+
 @dataclass
 class _Tally:
     positions: Counter[int] = field(default_factory=Counter)  # by multiplicity
@@ -83,15 +94,15 @@ class _Tally:
         self.with_inferred += other.with_inferred
 
 
-def _tallies(run: RunDatabase) -> defaultdict[int, _Tally]:
+def _tallies(run: RunDatabase, ranges: str, unit_table: str) -> defaultdict[int, _Tally]:
     """By the number of the source."""
     tallies: defaultdict[int, _Tally] = defaultdict(_Tally)
-    positions = "SELECT label, multiplicity, sum(stop - start) FROM range_counts GROUP BY ALL"
+    positions = f"SELECT label, multiplicity, sum(stop - start) FROM {ranges} GROUP BY ALL"
     for label, seen, count in run.db.execute(positions).fetchall():
         tallies[label].positions[seen] = count
     units = "SELECT label, tokens, count(*), sum(unique_certain), sum(unique_with_inferred)"
     for label, mass, count, low, inferred in run.db.execute(
-        f"{units} FROM unit_counts GROUP BY ALL"
+        f"{units} FROM {unit_table} GROUP BY ALL"
     ).fetchall():
         tally = tallies[label]
         tally.units[mass] = count

@@ -4,7 +4,7 @@ Units are laid end to end on one line, so that two plain sorts order every range
 linear sweep does the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -39,19 +39,31 @@ def add_coverage(run: RunDatabase, with_settled: bool = False, sources: Sequence
         run.add_table("source_names", pa.table({"name": sources}))
         run.db.execute("CREATE TYPE source_name AS ENUM (FROM source_names)")
         label = "coalesce(enum_code(TRY_CAST(source AS source_name)), 0)"
+    coverage = cover(*_ranges(run, with_settled, label))
+    run.add_table("range_counts", coverage.pieces)
+    run.db.execute("CREATE VIEW coverage AS SELECT * EXCLUDE (label) FROM range_counts")
+    run.add_table("unit_counts", coverage.units)
+    run.db.execute("CREATE TABLE IF NOT EXISTS unit_clusters(unit BIGINT, cluster BIGINT)")
+    run.db.execute(
+        f"CREATE VIEW units AS SELECT unit, name, {', '.join(_UNIT_COLUMNS[1:])}, source, copies, "
+        "cluster FROM unit_counts LEFT JOIN unit_names USING (unit) "
+        "LEFT JOIN unit_sources USING (unit) LEFT JOIN unit_clusters USING (unit)"
+    )
+
+
+def cover_groups(run: RunDatabase, group_of: Callable[[Array], Array]) -> Coverage:
+    """Coverage with the units of each group laid over one another, position by position."""
+    units, *rest = _ranges(run, True, "0")
+    return cover(group_of(units), *rest)
+
+
+def _ranges(run: RunDatabase, with_settled: bool, label: str) -> list[Array]:
     grade = f"if(certain, {CERTAIN}, if(placement = 'inferred', {INFERRED}, {GUESSED}))"
     select = f"SELECT unit, start, stop, ({{}})::TINYINT AS grade, ({label})::INTEGER AS label FROM"
     query = f"{select.format(grade)} {BASES[run.scope.basis]} WHERE unit IS NOT NULL"
     if with_settled:
         query += f" UNION ALL {select.format(SETTLED)} settled"
-    coverage = cover(*map(np.asarray, run.db.execute(query).fetchnumpy().values()))
-    run.add_table("range_counts", coverage.pieces)
-    run.db.execute("CREATE VIEW coverage AS SELECT * EXCLUDE (label) FROM range_counts")
-    run.add_table("unit_counts", coverage.units)
-    run.db.execute(
-        f"CREATE VIEW units AS SELECT unit, name, {', '.join(_UNIT_COLUMNS[1:])}, source, copies "
-        "FROM unit_counts LEFT JOIN unit_names USING (unit) LEFT JOIN unit_sources USING (unit)"
-    )
+    return list(map(np.asarray, run.db.execute(query).fetchnumpy().values()))
 
 
 def cover(units: Array, starts: Array, stops: Array, grades: Array, labels: Array) -> Coverage:

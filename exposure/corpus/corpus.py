@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +12,22 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..checks import local_folder
+from ..clustering.settings import PERMUTATIONS, SEED, THRESHOLD, Settings
+from ..clustering.stored import Clusters, read_clusters
 from ..errors import ExposureError
 from ..kernels import Array
 from .build import build_index
 from .formats.discovery import file_inputs
 from .formats.in_memory import listed_inputs
 from .formats.options import ReadOptions
+from .held import HeldFiles, identity
 from .keys import WINDOW
-from .stored import LABELS, MappedIndex, read_description, require_whole
+from .publishing import replaced_error
+from .stored import CLUSTERS, MappedIndex, read_description, require_whole
 from .tables import Progress
+
+if TYPE_CHECKING:
+    from ..clustering.lookup import Lookup
 
 Location = str | os.PathLike[str]
 
@@ -31,8 +38,10 @@ class Corpus:
     def __init__(self, path: Location, *, check_files: bool = True) -> None:
         """Without `check_files`, only what the index itself holds can be read."""
         self.path = local_folder(path, "an index")
-        self._description = described = read_description(self.path)
-        require_whole(self.path, described)
+        while not self._open(check_files):
+            pass
+        described = self._description
+        self._clusters: tuple[pa.Buffer, Clusters] | None = None
         self.hash: str = described["hash"]
         self.eos_id: int | None = None if described["eos_id"] < 0 else described["eos_id"]
         self.tokenizer: dict[str, Any] | None = described["tokenizer"]
@@ -46,8 +55,21 @@ class Corpus:
             sum(source[key] for source in self.sources.values())
             for key in ("tokens", "units", "unique_tokens")
         )
-        if check_files:
-            self.index = MappedIndex.open(self.path, described)
+
+    def _open(self, check_files: bool) -> bool:
+        """False if the folder was replaced meanwhile, which would mix two indexes' files."""
+        before = identity(self.path)
+        try:
+            self._description = read_description(self.path)
+            require_whole(self.path, self._description)
+            self._held = HeldFiles(self.path)
+            if check_files:
+                self.index = MappedIndex.open(self.path, self._description)
+        except (ExposureError, OSError):
+            if identity(self.path) == before:
+                raise
+            return False
+        return identity(self.path) == before
 
     @classmethod
     def build(
@@ -92,7 +114,7 @@ class Corpus:
         return f"Corpus({str(self.path)!r}): {len(self):,} documents, {self.tokens:,} tokens"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Corpus, (self.path,)
+        return _reopened, (self.path, self.hash)
 
     def summary(self) -> dict[str, Any]:
         names = (
@@ -105,24 +127,77 @@ class Corpus:
             "shortest_piece",
             "sources",
         )
-        return {"path": str(self.path), "documents": len(self)} | {
-            name: getattr(self, name) for name in names
+        return {
+            "path": str(self.path),
+            "documents": len(self),
+            **{name: getattr(self, name) for name in names},
+            "clustered": self._held.clusters() is not None,
         }
 
+    def cluster(
+        self,
+        *,
+        threshold: float = THRESHOLD,
+        shingle: int | None = None,
+        permutations: int = PERMUTATIONS,
+        seed: int = SEED,
+        progress: Progress | None = None,
+    ) -> Clusters:
+        """Find near-duplicates, and keep them in the index in place of any earlier ones."""
+        from ..clustering.stages import cluster_index
+
+        settings = Settings.choose(self.largest_id, threshold, shingle, permutations, seed)
+        self._require_in_place()
+        index = MappedIndex.open(self.path, self._description, in_order=True)
+        self._require_in_place()
+        cluster_index(self.path, self._description, index, settings, progress or (lambda *_: None))
+        self._require_in_place()
+        assert self.clusters is not None
+        return self.clusters
+
+    @property
+    def clusters(self) -> Clusters | None:
+        if (data := self._held.clusters()) is None:
+            return None
+        if self._clusters is None or self._clusters[0] is not data:
+            self._clusters = data, read_clusters(data, self.path / CLUSTERS, self.hash)
+        return self._clusters[1]
+
+    def lookup(self, **options: Any) -> "Lookup":
+        """Signatures and similar documents. `options` are `cluster`'s, by default as last used."""
+        from ..clustering.lookup import Lookup
+
+        if not hasattr(self, "index"):
+            raise ExposureError(f"A look-up reads tokens. Open {self.path} with check_files=True.")
+        names = ("threshold", "shingle", "permutations", "seed")
+        used = {n: getattr(self.clusters.settings, n) for n in names} if self.clusters else {}
+        return Lookup(self, Settings.choose(self.largest_id, **used | options))
+
     def documents(self, numbers: Any = None) -> pa.Table:
-        """For each document, or each of `numbers`: its unit, hash, source, name and copies."""
-        numbers = np.arange(len(self)) if numbers is None else np.asarray(numbers, np.int64)
+        """For each document, or each of `numbers`: its labels and its near-duplicate cluster."""
+        labels, clusters = self.labels(numbers), self.clusters
+        if clusters is None:
+            return labels.append_column("cluster", pa.nulls(len(labels), pa.int64()))
+        return labels.append_column("cluster", pa.array(clusters.of(labels["unit"].to_numpy())))
+
+    def checked_numbers(self, numbers: Any) -> Array:
+        numbers = np.arange(len(self)) if numbers is None else np.array(numbers, np.int64, ndmin=1)
         if (wrong := numbers[(numbers < 0) | (numbers >= len(self))]).size:
             raise ExposureError(
                 f"{self.path} has no document {wrong[0]}. Pass numbers from 0 to {len(self) - 1}."
             )
-        origins = self._array("origins", np.int32)
+        return np.asarray(numbers)
+
+    def labels(self, numbers: Any = None) -> pa.Table:
+        """Each document's unit, hash, source, name and copies."""
+        numbers = self.checked_numbers(numbers)
+        origins = self._held.array("origins", np.int32)
         units = np.where(origins[numbers] < 0, numbers, origins[numbers])
         return pa.table(
             {
                 "document": numbers,
                 "unit": units,
-                "hash": self._array("hashes", np.int64)[numbers],
+                "hash": self._held.array("hashes", np.int64)[numbers],
                 "source": self.sources_of(numbers),
                 "name": self._names(numbers),
                 "copies": -origins[units].astype(np.int64),
@@ -135,11 +210,12 @@ class Corpus:
 
     @cached_property
     def _source_runs(self) -> tuple[Array, Array, pa.Array]:
-        firsts, numbers = self._array("sources", np.int32).reshape(-1, 2).T
+        firsts, numbers = self._held.array("sources", np.int32).reshape(-1, 2).T
         return np.ascontiguousarray(firsts), numbers, pa.array(list(self.sources), pa.string())
 
-    def _array(self, name: str, dtype: type) -> Array:
-        return np.memmap(self.path / name, dtype, "r").view(np.ndarray)
+    def _require_in_place(self) -> None:
+        if not self._held.is_in_place():
+            raise replaced_error(self.path)
 
     def _names(self, documents: Array) -> pa.Array:
         """The name given, or else the file and the document's number in it."""
@@ -148,6 +224,12 @@ class Corpus:
         within = np.searchsorted(firsts, documents, "right") - 1
         files = pa.array([given["name"] for given in inputs]).take(within)
         numbers = pa.array(documents - firsts[within]).cast(pa.string())
-        stored = pq.read_table(Path(self.path, LABELS), partitioning=None)["name"]
+        stored = pq.ParquetFile(pa.BufferReader(self._held.labels)).read()["name"]
         given = stored.take(pa.array(documents, mask=documents >= len(stored)))
         return pc.coalesce(given, pc.binary_join_element_wise(files, numbers, "#"))
+
+
+def _reopened(path: Path, snapshot: str) -> Corpus:
+    if (corpus := Corpus(path)).hash != snapshot:
+        raise replaced_error(path)
+    return corpus

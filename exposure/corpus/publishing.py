@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import ExposureError
 from .files import locate
-from .stored import DESCRIPTION, LABELS, Description, read_description, require_whole
+from .stored import CLUSTERS, DESCRIPTION, LABELS, Description, read_description, require_whole
 
 
 @contextmanager
@@ -54,7 +54,28 @@ def publish(draft: Path, folder: Path, description: Description, overwrite: bool
                     f"{known['path']} lies in the index that would be replaced. "
                     "Choose a new folder."
                 )
-        _replace(draft, folder, _own_names(old))
+        _replace(
+            draft, folder, _own_names(old) - ({CLUSTERS} if _alike(old, description) else set())
+        )
+
+
+def add_clusters(file: Path, folder: Path, description: Description) -> None:
+    """Moves `file` into the index, unless other documents have taken its place."""
+    with open(file, "rb+") as written:
+        os.fsync(written.fileno())
+    with _turn(Path(os.path.realpath(folder))):
+        if not _alike(read_description(folder), description):
+            raise replaced_error(folder)
+        file.replace(folder / CLUSTERS)
+
+
+def replaced_error(folder: Path) -> ExposureError:
+    return ExposureError(f"{folder} was replaced by another index while in use. Open it again.")
+
+
+def _alike(one: Description, other: Description) -> bool:
+    """Whether the clusters of one index hold for the other."""
+    return all(one[key] == other[key] for key in ("hash", "eos_id", "closer"))
 
 
 def _replace(draft: Path, folder: Path, own: set[str]) -> None:
@@ -66,7 +87,7 @@ def _replace(draft: Path, folder: Path, own: set[str]) -> None:
         if not folder.exists():
             replaced.rename(folder)
         elif replaced.exists():
-            for name in set(os.listdir(replaced)) - own:  # hidden, such as .gitignore
+            for name in set(os.listdir(replaced)) - own:  # clusters, or such as .gitignore
                 if not name.startswith(".nfs"):
                     (replaced / name).rename(folder / name)
             shutil.rmtree(replaced, ignore_errors=True)
@@ -83,7 +104,7 @@ def _old_index(folder: Path) -> Description | None:
 
 
 def _own_names(description: Description) -> set[str]:
-    return {DESCRIPTION, *description["own_files"]}
+    return {DESCRIPTION, CLUSTERS, *description["own_files"]}
 
 
 @contextmanager

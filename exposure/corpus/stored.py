@@ -16,6 +16,7 @@ from .layout import ARRAYS, INDEX, SETTINGS, TABLE_SIZES, TABLES, Record
 
 FORMAT_VERSION = 1
 DESCRIPTION, OWN_TOKENS, LABELS = "index.json", "tokens.bin", "documents.parquet"
+CLUSTERS = "clusters.parquet"  # added later, if at all, so index.json does not list it
 _KEYS = {*SETTINGS, "extents", "files", "hash", "inputs", "largest_id", "own_files", "sources"}
 _KEYS |= {"tables", "tokenizer"}
 
@@ -69,7 +70,8 @@ class MappedIndex:
             self.record[name] = description[name]
 
     @classmethod
-    def open(cls, folder: Path, description: Description) -> "MappedIndex":
+    def open(cls, folder: Path, description: Description, in_order: bool = False) -> "MappedIndex":
+        """`in_order` leaves read-ahead on, for a pass over all the tokens."""
         files = [locate(known, folder) for known in description["files"]]
         index = cls(folder, description, [folder / OWN_TOKENS, *files])
         for name in ARRAYS.keys() - {"starts"}:
@@ -80,7 +82,7 @@ class MappedIndex:
                 table[part] = index._map(f"{name}.{part}").address
             for size in TABLE_SIZES:
                 table[size] = description["tables"][name][size]
-        for mapping in (*index._tokens, *index._own.values()):
+        for mapping in () if in_order else (*index._tokens, *index._own.values()):
             expect_random_access(mapping)
         return index
 

@@ -66,7 +66,7 @@ class TableMaker:
 
     def _by_content(self) -> Array:
         hashes, origins = (self._new(name, self._documents) for name in ("hashes", "origins"))
-        sizes = _zeros(self._folder / "sizes", np.int64, self._documents)
+        sizes = zeros_on_disk(self._folder / "sizes", np.int64, self._documents)
         roles = self._new("roles", ROLE_SLOTS)
         table = TableBuilder(self._folder, "by_content", self._documents, 8, self._documents)
 
@@ -136,20 +136,25 @@ class TableMaker:
         self._description["tables"]["by_seed"] = table.write(self._pool)
 
     def _document_tasks(self) -> Iterator[slice]:
-        first, most = 0, max(_DOCUMENTS_A_TASK, self._documents // _MOST_TASKS)
-        while first < self._documents:
-            stop = int(np.searchsorted(self._starts, self._starts[first] + self._task_size))
-            stop = min(stop, first + most, self._documents)
-            yield slice(first, stop)
-            first = stop
+        most = max(_DOCUMENTS_A_TASK, self._documents // _MOST_TASKS)
+        return document_ranges(self._starts, self._task_size, most)
 
     def _new(self, name: str, size: int) -> Array:
-        array = _zeros(self._folder / name, ARRAYS[name], size)
+        array = zeros_on_disk(self._folder / name, ARRAYS[name], size)
         self._index.attach(name)
         return array
 
 
-def _zeros(path: Path, dtype: type, size: int) -> Array:
+def document_ranges(starts: Array, tokens: int, most: int) -> Iterator[slice]:
+    """Ranges of about so many `tokens`, and at `most` so many documents."""
+    first, documents = 0, len(starts) - 1
+    while first < documents:
+        stop = min(int(np.searchsorted(starts, starts[first] + tokens)), first + most, documents)
+        yield slice(first, stop)
+        first = stop
+
+
+def zeros_on_disk(path: Path, dtype: type, size: int) -> Array:
     # Written out, not left sparse: a full disk would kill the process through the mapping.
     with open(path, "wb") as file:
         for first in range(0, size, _TOKENS_A_TASK):

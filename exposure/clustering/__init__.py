@@ -1,0 +1,1 @@
+"""Near-duplicate clusters of a corpus. See docs/near-duplicates.md."""
