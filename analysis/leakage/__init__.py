@@ -1,0 +1,1 @@
+"""Which held-out items a run trained on."""

@@ -1,0 +1,1 @@
+"""Held-out sets, and where their items stand in rows or in a corpus."""
