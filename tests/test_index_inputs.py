@@ -127,7 +127,7 @@ def test_a_copy_counts_as_unique_only_in_the_first_source(tmp_path):
         "wiki": {"documents": 1, "tokens": 1, "units": 1, "unique_tokens": 1},
         "code": {"documents": 2, "tokens": 5, "units": 1, "unique_tokens": 2},
     }
-    assert corpus.documents([4, 1]).drop_columns("hash").to_pylist() == [
+    assert corpus.documents([4, 1]).drop_columns(["hash", "cluster"]).to_pylist() == [
         {"document": 4, "unit": 0, "source": "code", "name": "code#1", "copies": 3},
         {"document": 1, "unit": 1, "source": "wiki", "name": "7", "copies": 1},
     ]

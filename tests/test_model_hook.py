@@ -18,6 +18,7 @@ from helpers import (
     trainable,
     update,
 )
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
@@ -289,7 +290,7 @@ def test_a_compiled_model_is_compiled_once(run, hooked):
     graphs = []
     model, optimizer = trainable()
     compiled = torch.compile(model, backend=lambda g, _: graphs.append(g) or g, fullgraph=True)
-    batches = [collate(documents(4, seed=seed), width=32) for seed in range(14)]
+    batches = [collate(documents(4, seed=seed), width=32) for seed in range(20)]
     torch.compiler.reset()
     with Recorder(
         run, model=compiled if hooked == "wrapper" else model, optimizer=optimizer
@@ -299,6 +300,17 @@ def test_a_compiled_model_is_compiled_once(run, hooked):
             update(optimizer)
     assert len(graphs) == 1
     assert_trained_on(run, batches)
+
+
+def test_an_averaged_copy_counts_nothing(run):
+    model, optimizer = trainable()
+    with Recorder(run, model=model, optimizer=optimizer) as rec:
+        average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.9))
+        for batch in rec.wrap(BATCHES):
+            (model(**batch) + average(**batch)).backward()
+            update(optimizer)
+            average.update_parameters(model)
+    assert_trained_on(run, BATCHES)
 
 
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])

@@ -1,9 +1,4 @@
-"""Unique tokens, from passages that row edges did not cut.
-
-A passage that an edge cuts with odds t, and that was seen at j offsets, counts 1 - (-t)**j times.
-Over all that the edges might have done, this has mean 1 however often the passage was trained on
-(Good and Toulmin's estimator of unseen species).
-"""
+"""Unique tokens, from the passages that row edges did not cut."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from exposure.ledger.notes import Note
-from exposure.sketch.design import ROW_WINDOWS, Sample
+from exposure.sketch.design import MOST_ODDS, ROW_WINDOWS, Sample, credit
 
 from ..audits.database import RunDatabase
 from .doubts import Doubt
@@ -22,7 +17,6 @@ from .overlap import rows_overlap
 from .samples import Passages, RowTotals, passages, row_totals
 
 _Z = 1.96
-_MOST_ODDS = 0.36  # a little over those of a window in a row of ROW_WINDOWS
 _MODEL_ERROR = 0.01  # of the tokens that edges cut in one pass
 _WIDEST = 0.03  # a range of causes, as against chance, that still gives an estimate
 _LONGEST_DOCUMENTS = 1 << 15  # on average; rarer delimiters are not what divides the data
@@ -85,8 +79,8 @@ def estimate(run: RunDatabase, counts: Mapping[str, Any], gap_tokens: int) -> di
 
 def _corrected(run: RunDatabase, sample: Passages, rows: RowTotals, window: int) -> Range:
     tokens, odds = sample.tokens, sample.odds * rows.calibration
-    is_long = sample.odds <= _MOST_ODDS
-    added = -tokens * (-odds) ** np.maximum(sample.offsets, 1) * is_long
+    is_long = sample.odds <= MOST_ODDS
+    added = tokens * (credit(odds, sample.offsets) - 1) * is_long
     # Whatever the odds, no more is hidden than this, the first term of the series.
     most_added = tokens * np.maximum(odds, sample.odds * ~is_long) * (sample.offsets == 1)
     seen, hidden, in_short = tokens.sum(), added.sum(), most_added * ~is_long

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from exposure.kernels import Array
+from exposure.sketch.design import credit
 
 from .samples import Passages
 
@@ -37,7 +38,7 @@ def _spread(sample: Passages, chosen: Array) -> Counter[int]:
     is_fixed = (typical == 0) | ((odds > 0) & ((placings >= 2 * offsets) | (rest > 0)))
     is_few = ~is_fixed & (rest == 0) & (placings <= _MOST_UNMIXED)
     seen = np.where(is_fixed, times, np.rint(times * (1 + typical))).astype(np.int64)
-    spread = _by_count(seen[~is_few], (tokens * (1 - (-odds) ** np.maximum(offsets, 1)))[~is_few])
+    spread = _by_count(seen[~is_few], (tokens * credit(odds, offsets))[~is_few])
     if is_few.any():
         mean_odds = np.average(typical[is_few], weights=tokens[is_few])
         unmixed = _unmix(np.bincount(placings[is_few], tokens[is_few])[1:], 1 / (1 + mean_odds))

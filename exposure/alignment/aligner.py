@@ -1,6 +1,7 @@
 """Aligns one run's batches to its corpus."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from .splitting import split_rows
 
 _CODES = np.array([PLACEMENT_CODES[placement] for placement in PLACEMENTS], np.int8)
 _RELEARNINGS = 3
+_PROGRESS = ("draws", "abuts", "document", "position")
 
 
 class Aligner:
@@ -61,6 +63,19 @@ class Aligner:
             _CODES[kinds],
             echoes=columns[ECHO : SETTLES + 1] * certain,
         )
+
+    def memory(self) -> list[Any]:
+        """What the next batch's alignment depends on, in plain numbers."""
+        progress = [int(self._works[0][name]) for name in _PROGRESS]
+        previous = self._pieces[PREVIOUS].tolist()
+        return [previous, progress, self._trust.tolist(), self._insertions.memory()]
+
+    def recall(self, memory: list[Any]) -> None:
+        previous, progress, trust, insertions = memory
+        self._pieces[PREVIOUS], self._trust[:] = tuple(previous), trust
+        for name, value in zip(_PROGRESS, progress, strict=True):
+            self._works[name] = value
+        self._insertions.recall(insertions)
 
     def align(self, rows: Rows, width: int) -> tuple[Array, Array, int]:
         """The columns of the pieces, their tokens by kind, and the tokens that matched at all."""

@@ -36,9 +36,18 @@ class Insertions:
         self._seen.update(found)
         new = [gap for gap in dict.fromkeys(found) if gap not in self._known and self._recurs(gap)]
         if new:
-            self._known = sorted(self._known + new, key=len, reverse=True)
-            self.strings = self._packed()
+            self._add(new)
         return bool(new)
+
+    def memory(self) -> list[tuple[int, ...]]:
+        return self._known
+
+    def recall(self, known: list[list[int]]) -> None:
+        self._add([string for string in map(tuple, known) if string not in self._known])
+
+    def _add(self, new: list[tuple[int, ...]]) -> None:
+        self._known = sorted(self._known + new, key=len, reverse=True)
+        self.strings = self._packed()
 
     def _recurs(self, gap: tuple[int, ...]) -> bool:
         share = _MARK_SHARE if len(gap) <= _LONGEST_MARK else _TEMPLATE_SHARE

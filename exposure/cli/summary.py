@@ -107,6 +107,9 @@ def _figures(audit: Audit) -> Iterator[tuple[str, str, str]]:
         yield "Not in the model", f"{sum(wasted.values()):,}", parts
     if audit.identity != "passage":
         yield from _support(audit)
+    if clusters := audit.clusters:
+        rule = f"with documents at Jaccard {clusters['settings']['threshold']:g} as one"
+        yield "As clusters", f"{clusters['D_unique']:,}", f"{clusters['epochs']:.2f} epochs, {rule}"
     if audit.passages:
         yield _passages(
             "D_unique" if audit.identity == "passage" else "As passages", audit.passages

@@ -20,6 +20,6 @@ QUALIFY multiplicity > 0;
 CREATE VIEW units AS
 SELECT unit, name, sum((stop - start) * multiplicity)::BIGINT AS tokens,
        sum(stop - start)::BIGINT AS unique_tokens, max(multiplicity) AS max_multiplicity,
-       source, copies
+       source, copies, NULL::BIGINT AS cluster
 FROM coverage LEFT JOIN unit_names USING (unit) LEFT JOIN unit_sources USING (unit)
 GROUP BY unit, name, source, copies;

@@ -31,6 +31,7 @@ LABEL_FIELDS = {
     "targets": Layout.SHIFTED,
 }
 PER_TOKEN_FIELDS = ("loss_mask", "attention_mask", "position_ids")
+PADDING_MASK = "is_padding"  # the opposite of an attention mask
 
 
 @dataclass
@@ -78,6 +79,8 @@ def token_batch(arrays: Mapping[str, Array]) -> TokenBatch:
     for name in PER_TOKEN_FIELDS:
         if name in arrays:
             setattr(batch, name, _per_token(name, arrays[name], shape))
+    if PADDING_MASK in arrays and batch.attention_mask is None:
+        batch.attention_mask = _per_token(PADDING_MASK, arrays[PADDING_MASK] == 0, shape)
     return batch
 
 

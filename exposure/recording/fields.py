@@ -9,9 +9,10 @@ import torch
 
 from ..errors import ExposureError
 from ..ledger.notes import Note
-from ..lineage.batch import LABEL_FIELDS, PER_TOKEN_FIELDS, ExampleBatch, Spans
+from ..lineage.batch import LABEL_FIELDS, PADDING_MASK, PER_TOKEN_FIELDS, ExampleBatch, Spans
+from .layouts import in_usual_layout
 
-TOKEN_FIELDS = frozenset(["input_ids", *LABEL_FIELDS, *PER_TOKEN_FIELDS])
+TOKEN_FIELDS = frozenset(["input_ids", *LABEL_FIELDS, *PER_TOKEN_FIELDS, PADDING_MASK])
 # Beside these, equal text does not make an equal example.
 MEDIA_FIELDS = frozenset(["pixel_values", "pixel_values_videos", "input_features", "input_values"])
 
@@ -40,6 +41,7 @@ Fields = TokenFields | ExampleFields
 
 
 def find_fields(batch: Any, as_examples: bool, spans: Any = None, ids: Any = None) -> Fields:
+    batch = batch if as_examples else in_usual_layout(batch)
     is_mapping = type(batch) is dict or isinstance(batch, Mapping)
     if is_mapping:
         spans = batch.get("spans") if spans is None else spans

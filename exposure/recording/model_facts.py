@@ -40,6 +40,11 @@ def count_parameters(model: torch.nn.Module) -> int | None:
     parameters = list(model.parameters())
     if any(map(torch.nn.parameter.is_lazy, parameters)):
         return None
+    if any(
+        hasattr(parameter, "_fsdp_flattened") or hasattr(parameter, "_is_flat_param")
+        for parameter in parameters
+    ):
+        return None  # the first FSDP shows only this rank's shard
     return sum(parameter.numel() for parameter in parameters)
 
 

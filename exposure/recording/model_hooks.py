@@ -106,6 +106,8 @@ def _token_inputs(ids: torch.Tensor, named: dict[str, Any]) -> dict[str, Any]:
             continue
         if name in _TARGET_NAMES:
             batch["targets"] = value
+        elif name == "positions" and value.shape == ids.shape:
+            batch["position_ids"] = value
         elif name in _ANY_SHAPE or (name in TOKEN_FIELDS and value.shape == ids.shape):
             batch[name] = value  # but not a causal or 4-D mask
     return batch

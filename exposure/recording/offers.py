@@ -19,8 +19,8 @@ class Match(NamedTuple):
 
 
 class Offers:
-    def __init__(self, model_shifts_labels: bool) -> None:
-        self._model_shifts_labels = model_shifts_labels
+    def __init__(self, model_shifts_labels: bool, shared: frozenset[str]) -> None:
+        self._model_shifts_labels, self._shared = model_shifts_labels, shared
         self._tokens, self._examples = TokenOffers(), ExampleOffers()
         self._unreadable: ExposureError | None = None  # why the latest offer could not be kept
 
@@ -66,6 +66,16 @@ class Offers:
         forward = _token_batch(inputs)
         if self._model_shifts_labels and forward.layout == Layout.UNSHIFTED:
             forward.layout_known = True
+        if self._shared & {"sequence", "unknown"}:
+            if self._tokens and (match := self._tokens.match_shard(forward.ids)):
+                return Match(*match)
+            if "sequence" in self._shared:
+                if not self._tokens:
+                    raise ExposureError(
+                        "Under context parallelism the model sees only a part of each row. Wrap "
+                        "the loader, or call rec.observe(batch) before the batch is sharded."
+                    )
+                return Match(*self._tokens.match_by_order())
         if self._tokens and (match := self._tokens.match(forward, inputs.address)):
             return Match(*match)
         if not forward.labelled:

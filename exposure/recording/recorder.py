@@ -9,24 +9,26 @@ from typing import Any, TypeVar, cast
 import torch
 
 from ..alignment.aligner import Aligner
-from ..checks import local_folder, whole_number
+from ..checks import whole_number
 from ..errors import ExposureError
 from ..heldout.watch import HeldOutWatch
-from ..ledger.schema import FORMAT_VERSION, require_readable
+from ..ledger.fork import inherit
+from ..ledger.store import open_store
 from ..ledger.writer import LedgerWriter
-from ..lineage.digest import Align, Conventions, Digester, load_kernels
+from ..lineage.digest import Conventions, Digester, load_kernels
 from ..sketch.sketch import Sketch
 from . import options
 from .corpus_option import corpus_facts, open_corpus
+from .cursor import cursor_columns, make_cursor, recall
 from .intake import Intake
 from .late import late_number
-from .launch import coordinates
+from .launch import SilentWriter, find_launch
 from .loader import wrap_loader
 from .model_facts import count_parameters, model_facts, shifts_its_labels
 from .model_hooks import ModelHooks
 from .offers import Offers
 from .optimizer_hooks import OptimizerHooks, plain_optimizers
-from .step_log import StepLog
+from .step_log import StepLog, Writer
 from .tally import Tally
 
 Loader = TypeVar("Loader", bound=Iterable[Any])
@@ -62,67 +64,62 @@ class Recorder:
         n_params: int | None = None,
         active_params: int | None = None,
         flops_per_token: float | None = None,
+        mesh: Any = None,
         rank: int | None = None,
         world_size: int | None = None,
         attempt: str | int | None = None,
         resume_step: int | None = None,
+        parent: tuple[str | os.PathLike[str], int] | None = None,
+        staging: str | os.PathLike[str] | None = None,
         config: Any = None,
     ) -> None:
-        self.path = local_folder(path)
+        self._store = open_store(path, staging)
+        self.path = self._store.local
         optimizers = plain_optimizers(optimizer)
         if scaler is not None and not optimizers:
             raise ExposureError("scaler is given without optimizer. Pass both.")
         if read_batch is not None and not callable(read_batch):
             raise ExposureError(f"read_batch is {read_batch!r}. Pass a function of one batch.")
-        counts = {"eos_id": eos_id, "bos_id": bos_id, "pad_id": pad_id}
-        counts |= {"n_params": n_params, "active_params": active_params}
         if corpus is not None and identity is not None:
             raise ExposureError("Both corpus and identity are given. A corpus is the identity.")
+        window = options.passage_window(passage_window)
+        start = None if resume_step is None else whole_number("resume_step", resume_step)
+
         facts = model_facts(model)
+        self._launch = launch = find_launch(self.path, rank, world_size, attempt, mesh, model)
+        self._model = model
+        if "pipeline" in launch.shared:  # a stage has only some of the parameters
+            self._model = facts["n_params"] = None
         self.corpus = open_corpus(corpus, self.path, eos_id)
         known = {name: fact for name, fact in facts.items() if fact is not None}
         facts |= corpus_facts(self.corpus, self.path) | known
-        manifest = options.manifest_columns(facts, counts, flops_per_token, config)
-        conventions = options.conventions(manifest, ignore_index, label_layout, identity)
-        watch = None
-        if heldout is not None:
-            watch = HeldOutWatch(heldout, self.corpus, conventions.special_ids)
-            manifest["heldout_hash"] = watch.hash
-        window = options.passage_window(passage_window)
-        start = None if resume_step is None else whole_number("resume_step", resume_step)
-        self._manifest = manifest | coordinates(self.path, rank, world_size, attempt)
-        load_kernels(self._aligner(conventions))
+        counts = {"eos_id": eos_id, "bos_id": bos_id, "pad_id": pad_id}
+        counts |= {"n_params": n_params, "active_params": active_params}
+        self._manifest = options.manifest_columns(facts, counts, flops_per_token, config)
+        self._manifest |= launch.columns()
+        conventions = options.conventions(self._manifest, ignore_index, label_layout, identity)
+        digester, watch = self._make_digester(conventions, window, heldout)
 
-        self._model = model
         self._restarts = 0
-        world_size = self._manifest["world_size"]
-        sketch = Sketch(conventions.eos_id, conventions.bos_id, identity, window, world_size)
-        self._log = StepLog(
-            LedgerWriter(self.path, self._manifest | {"start_step": start}),
-            sketch,
-            self.corpus,
-            watch,
-        )
-        offers = Offers(model is not None and shifts_its_labels(model))
-        digester = Digester(
-            conventions, sketch, self._aligner(conventions), watch.scan if watch else None
-        )
+        writer = self._writer(self._beginning(start, parent))
+        self._log = StepLog(writer, self._sketch, self.corpus, watch)
+        offers = Offers(model is not None and shifts_its_labels(model), launch.shared)
         self._tally = Tally(digester, self._log, offers, len(optimizers))
         self._intake = intake = Intake(
             self._tally,
             has_model=model is not None,
             optimizers=len(optimizers),
             has_corpus=self.corpus is not None,
-            world_size=world_size,
+            world_size=launch.world_size,
             read_batch=read_batch,
             as_examples=identity == "example",
         )
         self._updates = intake.updates
-        self._updates.restart(start or 0)
+        self._updates.restart(self._log.step)
         self._hooks: list[ModelHooks | OptimizerHooks] = [
             OptimizerHooks(optimizers, scaler, model, self._updates, intake.gradients_cleared)
         ]
-        if model is not None:
+        if model is not None and launch.writes:
             self._hooks.append(ModelHooks(model, intake))
         self._process = os.getpid()
         atexit.register(self._finish)
@@ -135,7 +132,10 @@ class Recorder:
         """
         if self._intake.closed:  # tested here, to save a call on every batch
             self._require_open()
-        self._intake.observed(batch, spans, ids)
+        if self._launch.writes:
+            self._intake.observed(batch, spans, ids)
+        else:
+            self._updates.batch_seen = True
 
     def step(self, *, loss: Any = None, lr: Any = None, skipped: bool = False) -> None:
         """One update closes the micro-batches observed since the last.
@@ -155,7 +155,9 @@ class Recorder:
         `name` says which dataset this is, where examples are identified by their index in it.
         """
         self._require_open()
-        return cast(Loader, wrap_loader(loader, self._intake, name))
+        return (
+            cast(Loader, wrap_loader(loader, self._intake, name)) if self._launch.writes else loader
+        )
 
     def log_eval(self, loss: Any, name: str = "val") -> None:
         """A held-out loss at the current step."""
@@ -163,33 +165,26 @@ class Recorder:
         row = self._updates.step, str(name), late_number(loss), time.time()
         self._intake.channel.send(self._log.add_eval, *row)
 
+    def live(self) -> dict[str, float]:
+        """This rank's `tokens`, `loss_tokens` and `repetition` in this attempt, for a logger."""
+        channel = self._intake.channel
+        if channel.saw_device and not self._intake.closed:
+            channel.send(self._tally.show_live)  # for next time: waiting would be for the device
+        elif not self._intake.closed:
+            channel.call(self._tally.show_live)
+        return dict(self._log.live.shown)
+
     def state_dict(self) -> dict[str, Any]:
         """A cursor for the checkpoint. Everything up to it is on this rank's disk on return."""
-        if not self._intake.closed:
-            self._intake.channel.call(lambda: self._tally.flush(durable=True))
-        manifest = self._log.writer.manifest
-        return {
-            "format_version": FORMAT_VERSION,
-            "attempt": manifest["attempt"],
-            "step": self._updates.step,
-            "counted_from": manifest.get("counted_from") or "",
-        }
+        return (
+            self._cursor() if self._intake.closed else self._intake.channel.call(self._checkpoint)
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a cursor. Steps recorded after it are rolled back."""
         self._require_open()
-        if not isinstance(state, Mapping) or not {"attempt", "step"} <= state.keys():
-            raise ExposureError(
-                f"{state!r:.80} is not a cursor. Pass what rec.state_dict() returned, "
-                "or give the Recorder resume_step=."
-            )
-        require_readable(state.get("format_version", FORMAT_VERSION), "This cursor")
-        cursor = {
-            "parent_attempt": str(state["attempt"]),
-            "start_step": whole_number("The cursor's step", state["step"]),
-            "counted_from": state.get("counted_from") or None,
-        }
-        self._intake.channel.call(lambda: self._resume(cursor))
+        cursor = cursor_columns(state)
+        self._intake.channel.call(lambda: self._resume(cursor, state))
         self._updates.restart(self._log.step)
 
     def close(self) -> None:
@@ -214,12 +209,42 @@ class Recorder:
             "A Recorder cannot be copied or pickled. Save rec.state_dict() instead."
         )
 
-    def _aligner(self, ids: Conventions) -> Align | None:
-        if self.corpus is None:
-            return None
-        return Aligner(self.corpus, ids.special_ids).spans
+    def _make_digester(
+        self, conventions: Conventions, window: int | None, heldout: Any
+    ) -> tuple[Digester, HeldOutWatch | None]:
+        ids, corpus = conventions.special_ids, self.corpus
+        load_kernels(None if corpus is None else Aligner(corpus, ids).spans)
+        self._aligner = aligner = None if corpus is None else Aligner(corpus, ids)
+        self._sketch = Sketch(*ids[:2], conventions.identity, window, self._launch.world_size)
+        watch = None if heldout is None else HeldOutWatch(heldout, corpus, ids)
+        if watch is not None:
+            self._manifest["heldout_hash"] = watch.hash
+        align, scan = aligner.spans if aligner else None, watch.scan if watch else None
+        return Digester(conventions, self._sketch, align, scan), watch
 
-    def _resume(self, cursor: dict[str, Any]) -> None:
+    def _beginning(self, start: int | None, parent: Any) -> dict[str, Any]:
+        if parent is None:
+            return {"start_step": start}
+        inherited = inherit(self._store, parent, self._manifest)
+        self._manifest["forked_from"] = inherited["forked_from"]
+        return inherited if start is None else {"start_step": start}
+
+    def _writer(self, columns: Mapping[str, Any]) -> Writer:
+        manifest = {**self._manifest, **columns}
+        return (
+            LedgerWriter(self._store, manifest) if self._launch.writes else SilentWriter(manifest)
+        )
+
+    def _checkpoint(self) -> dict[str, Any]:
+        self._tally.flush(durable=True)
+        self._tally.show_live()
+        return self._cursor()
+
+    def _cursor(self) -> dict[str, Any]:
+        manifest = self._log.writer.manifest
+        return make_cursor(manifest, self._updates.step, self._sketch, self._aligner)
+
+    def _resume(self, cursor: dict[str, Any], state: Mapping[str, Any]) -> None:
         self._tally.flush()
         writer = self._log.writer
         is_own = cursor["parent_attempt"] == writer.id.attempt
@@ -228,10 +253,11 @@ class Recorder:
             self._tally.end_attempt()
             self._restarts += 1
             attempt = f"{self._manifest['attempt'][:90]}.{self._restarts}"
-            writer = LedgerWriter(self.path, self._manifest | cursor | {"attempt": attempt})
+            writer = self._writer(cursor | {"attempt": attempt})
         else:
             writer.amend_manifest(**cursor)
         self._log.begin(writer)
+        recall(state, self._manifest, self._sketch, self._aligner)
 
     def _finish(self) -> None:
         if self._intake.closed or os.getpid() != self._process:  # a fork has no worker
@@ -240,7 +266,7 @@ class Recorder:
         atexit.unregister(self._finish)
         for hooks in self._hooks:
             hooks.remove()
-        if self._model is not None and self._manifest["n_params"] is None:
+        if self._model is not None and self._manifest.get("n_params") is None:
             self._log.writer.manifest["n_params"] = count_parameters(self._model)
         try:
             self._intake.channel.call(self._tally.end_attempt)

@@ -15,8 +15,12 @@ from ..ledger.writer import LedgerWriter
 from ..lineage.digest import Digest
 from ..sketch.sketch import Sketch
 from .late import Number
+from .launch import SilentWriter
+from .live import LiveFigures
 from .piece_columns import StepMatches, StepPieces, match_batch, piece_batch, writer_batch
 from .updates import Update
+
+Writer = LedgerWriter | SilentWriter
 
 
 @dataclass
@@ -30,7 +34,7 @@ class Outcome:
 class StepLog:
     def __init__(
         self,
-        writer: LedgerWriter,
+        writer: Writer,
         sketch: Sketch,
         corpus: Corpus | None,
         heldout: HeldOutWatch | None,
@@ -40,17 +44,19 @@ class StepLog:
         self._rows: dict[str, list[dict[str, Any]]] = {"steps": [], "evals": []}
         self._pieces: dict[str, list[StepPieces]] = {"spans": [], "segments": []}
         self._time, self._waited = time.time(), 0.0
+        self.live = LiveFigures(sketch)
         self._warned: set[str] = set()
         self.writer = writer
         self.begin(writer)
         self._describe_heldout()
 
-    def begin(self, writer: LedgerWriter) -> None:
+    def begin(self, writer: Writer) -> None:
         self.step: int = writer.manifest["start_step"]
         if writer is self.writer:
             return
         self.writer = writer
         self._sketch.restart()
+        self.live = LiveFigures(self._sketch)
         self._describe_heldout()
 
     def add_update(self, update: Update, outcome: Outcome) -> None:
@@ -75,6 +81,7 @@ class StepLog:
         self.step, self._time, self._waited = update.step, update.time, update.waited
         applied = [] if outcome.skipped else outcome.digests
         self._sketch.add(update.step, [digest.drawn for digest in applied])
+        self.live.add(applied)
         for number, digest in enumerate(outcome.digests):
             for table, pieces in (("spans", digest.spans), ("segments", digest.segments)):
                 if pieces is not None:
@@ -128,6 +135,6 @@ class StepLog:
         )
 
     def _warn_once(self, kind: str, message: str) -> None:
-        if kind not in self._warned:
+        if kind not in self._warned and not isinstance(self.writer, SilentWriter):
             self._warned.add(kind)
             warn(message)

@@ -108,9 +108,15 @@ class Tally:
             self._drop_window()
         self._log.commit(durable)
 
+    def show_live(self) -> None:
+        # The latest update may still change, so it is shown and not yet logged.
+        uses = (window.split(False)[0] for update, window in self._closed if not update.skipped)
+        self._log.live.refresh([use.digest for kept in uses for use in kept])
+
     def end_attempt(self) -> None:
         self.flush()
         self._drop_window()
+        self.show_live()
         self._log.close()
 
     def _log_updates(self, count: int) -> None:

@@ -75,6 +75,19 @@ class TokenOffers:
         reshaped = not np.array_equal(offer.batch.ids, forward.ids)
         return _take(offer, range(len(offer.taken)), None if reshaped else forward)
 
+    def match_shard(self, shard: Array) -> TokenMatch | None:
+        """The whole batch, for a forward over this process's part of each sequence."""
+        latest = list(islice(reversed(self._offers), _SEARCHED))
+        waiting = [offer for offer in latest[::-1] if not offer.taken.any()]
+        # Load balancers deal the tokens out in any order.
+        tokens, counts = np.unique(shard, return_counts=True)
+        for offer in waiting + [offer for offer in latest if offer not in waiting]:
+            if offer.batch.ids.shape[1] >= 2 * shard.shape[1]:
+                held = np.sort(offer.batch.ids, None)
+                if (held.searchsorted(tokens, "right") - held.searchsorted(tokens) >= counts).all():
+                    return _take(offer, range(len(offer.taken)), None)
+        return None
+
     def match_by_order(self) -> TokenMatch:
         """For a forward that shows no ids, such as one over embeddings."""
         waiting = [offer for offer in self._offers if not offer.taken.any()]

@@ -2,8 +2,13 @@
 
 from enum import Enum
 
+import numpy as np
+
+from ..kernels import Array
+
 WINDOW, SMALL_VOCABULARY_WINDOW = 32, 128
 ROW_WINDOWS = 4  # rows that are cut shorter than this many windows give only bounds
+MOST_ODDS = 0.36  # that an edge cuts a passage: a little over those in such a row
 OFFSETS = 4  # row offsets kept for a passage: one seen at more is all but sure to be seen
 EVERY_HASH = (1 << 64) - 1
 
@@ -23,6 +28,15 @@ SIZES = {
     Sample.EDGE: 1 << 14,
 }
 SAMPLED_ROWS = 1 << 13
+
+
+def credit(odds: Array, offsets: Array) -> Array:
+    """How many passages each one stands for, with those like it that edges always cut.
+
+    Over all that the edges might have done, this has mean 1 however often the passage was trained
+    on. It is Good and Toulmin's estimator of unseen species.
+    """
+    return np.asarray(1 - (-odds) ** np.maximum(offsets, 1))
 
 
 def edge_gram(window: int) -> int:

@@ -11,13 +11,18 @@ from ..lineage.wholeness import WHOLE
 from .design import ROW_WINDOWS, SMALL_VOCABULARY_WINDOW, WINDOW
 
 _SMALL_VOCABULARY = 384  # bytes, and room for special tokens
+_ALIKE = 0.025  # the chance that two tokens are equal, above which 32 of them say too little
 _NO_ID = -(1 << 31)  # not -1, which some models use as a placeholder
 CUT_EDGES, OWN_END, OWN_EDGES = range(3)
 
 
 def choose_window(rows: Rows, shape: tuple[int, ...]) -> int:
     """From what every rank's first batch has in common."""
-    if rows.tokens.max() >= _SMALL_VOCABULARY:
+    tokens = rows.tokens
+    if not 0 <= tokens.min() <= tokens.max() < _SMALL_VOCABULARY:
+        return WINDOW
+    counts = np.bincount(tokens)
+    if np.dot(counts, counts - 1) <= _ALIKE * len(tokens) * (len(tokens) - 1):
         return WINDOW
     window, is_stream = SMALL_VOCABULARY_WINDOW, shape[0] > 1 and len(rows.tokens) == np.prod(shape)
     while is_stream and window > WINDOW and ROW_WINDOWS * window > shape[1] + 1:

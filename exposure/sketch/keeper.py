@@ -67,6 +67,12 @@ class Keeper:
         rows = Kept(self._firsts[slots], np.full(len(slots), step), owed[slots], self.threshold)
         return [rows] if len(slots) else []
 
+    def held(self) -> tuple[Array, Array, Array]:
+        """For each passage that is counted: one sighting, and how many offsets and sightings."""
+        used = np.flatnonzero(self._hashes)
+        slots = self._slots.take(used)
+        return self._firsts.take(used), (slots["offsets"] != _NO_OFFSET).sum(1), slots["seen"]
+
     def _prune(self) -> None:
         used = np.flatnonzero(self._hashes)
         # One more than the size: the audit reads the sampling rate from it.

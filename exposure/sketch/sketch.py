@@ -8,7 +8,7 @@ import pyarrow as pa
 from ..corpus.keys import ROLL
 from ..kernels import Array
 from ..lineage.rows import Rows
-from .design import EVERY_HASH, SAMPLED_ROWS, SIZES, WINDOW, Sample, edge_gram
+from .design import EVERY_HASH, MOST_ODDS, SAMPLED_ROWS, SIZES, WINDOW, Sample, credit, edge_gram
 from .framing import EdgeJudge, choose_window, delimiters
 from .keeper import Keeper, Kept
 from .windows import PASSAGE, ROW, UNCUT, Settings, draw
@@ -33,7 +33,7 @@ class Sketch:
         self, eos_id: int, bos_id: int, identity: str | None, window: int | None, world_size: int
     ) -> None:
         self._ids, self._judge = delimiters(eos_id, bos_id), EdgeJudge(identity)
-        self._window, self._share = window, 1 if world_size <= _FEW_RANKS else 4
+        self.window, self._share = window, 1 if world_size <= _FEW_RANKS else 4
         self.restart()
 
     def restart(self) -> None:
@@ -61,7 +61,7 @@ class Sketch:
         """Changes no sample, because the batch may never be part of an update."""
         if not rows.fed_tokens:
             return None
-        window = self._window = self._window or choose_window(rows, shape)
+        window = self.window = self.window or choose_window(rows, shape)
         ceiling = EVERY_HASH * _MOST_WAITING // max(self._open_tokens, _MOST_WAITING)
         self._open_tokens += rows.fed_tokens
         distinct, _, hot, edge = (keeper.threshold for keeper in self._keepers.values())
@@ -105,8 +105,19 @@ class Sketch:
         if rows:
             tables["sampled_rows"] = columns = self._columns(rows)
             columns["cut"] = columns.pop("row_offset") != UNCUT
-            columns["window_size"] = np.full(len(columns["cut"]), self._window, np.int32)
+            columns["window_size"] = np.full(len(columns["cut"]), self.window, np.int32)
         return tables
+
+    def repetition(self) -> float | None:
+        """This rank's tokens over its unique ones, without the audit's checks."""
+        self._admit()
+        counted = self._keepers[Sample.COUNTED]
+        passages, offsets, seen = counted.held()
+        if not len(passages) or passages["odds"].mean() > MOST_ODDS:
+            return None
+        tokens = np.maximum(passages["weight"], EVERY_HASH / counted.threshold)
+        odds = np.minimum(passages["odds"], MOST_ODDS)
+        return float(np.dot(tokens, seen * (1 + odds)) / np.dot(tokens, credit(odds, offsets)))
 
     def _admit(self) -> None:
         if not self._waiting:
