@@ -75,7 +75,7 @@ def report(run: RunDatabase, items: pa.Table, query: str, notes: list[Finding]) 
     verdicts = _verdicts(run, items, query)
     sets: dict[str, dict[str, int]] = {}
     found: list[dict[str, Any]] = []
-    names = ["item", "set_name", "name", "hash", "length", "gram", "last_seed"]
+    names = ["item", "set_name", "name", "hash", "length", "gram", "last_seed", "template_edges"]
     for row in items.select(names).to_pylist():
         kinds = ("items", "exact", "near", "partial", "too_short")
         counts = sets.setdefault(row["set_name"], dict.fromkeys(kinds, 0))
@@ -84,10 +84,15 @@ def report(run: RunDatabase, items: pa.Table, query: str, notes: list[Finding]) 
             counts[verdict["kind"]] += 1
             found.append(labelled(row) | verdict)
         else:
-            counts["too_short"] += row["length"] < row["gram"] or row["last_seed"] < 0
+            edges = row["template_edges"]
+            own = row["length"] - sum(edges[1::2]) + sum(edges[::2])
+            counts["too_short"] += own < row["gram"] or row["last_seed"] < 0
     if short := sum(counts["too_short"] for counts in sets.values()):
-        message = f"{short:,} held-out item(s) are too short, or too alike, to find in other text."
-        notes.append(unchecked("too_short", message, "Register longer items.", items=short))
+        message = (
+            f"{short:,} item(s) have so little text of their own that only an exact copy shows."
+        )
+        note = unchecked("too_short", message, "Register longer items.", items=short)
+        notes.append(note | {"severity": "info"})
     if find_gaps(run).findings:
         message = "The ledger has gaps, in which leaks cannot be seen."
         notes.append(unchecked("ledger_gap", message, "See `exposure audit`."))

@@ -47,6 +47,10 @@ class Judge:
         leaked = near | exact
         least = np.clip(_PARTIAL * line.total(telling), 2 * line.grams, _LONG * line.grams)
         partial, others = self._copies(telling, least)
+        # Common text is no leak. Where it is most of the item, it may be a much-quoted question.
+        most = np.maximum(_MOST * line.total(~line.template), 2 * line.grams)
+        quoted, quotes = self._copies(~line.template, most)
+        partial, others = partial | quoted, np.where(partial[p.item], others, quotes)
         counted = np.where(leaked[p.item], counted, others)[p.of]
         covered = self._depth(counted) > 0
         covered |= exact[line.owners] & (depth > 0)

@@ -116,6 +116,8 @@ def _figures(audit: Audit) -> Iterator[tuple[str, str, str]]:
         )
     if audit.epochs is not None:
         yield from _evenness(audit)
+    if heldout := audit.heldout:
+        yield "Held-out leaks", f"{heldout['leaked']:,}", f"of {heldout['items']:,} items"
 
 
 def _passages(name: str, passages: dict[str, Any]) -> tuple[str, str, str]:

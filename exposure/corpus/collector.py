@@ -66,7 +66,7 @@ class Collector:
                 yield len(run.tokens)
 
     def _add(self, run: Documents, name: str, source: str) -> None:
-        largest = _largest_id(run.tokens, name)
+        largest = checked_largest_id(run.tokens, name)
         self.largest_id = max(self.largest_id, largest)
         if self.documents + len(run.ends) > MAX_DOCUMENTS or (
             self.positions + len(run.tokens) > MAX_POSITIONS
@@ -123,7 +123,7 @@ class Collector:
             self.last_tokens.update(tokens[filled - 1].tolist())
 
 
-def _largest_id(tokens: Array, name: str) -> int:
+def checked_largest_id(tokens: Array, name: str) -> int:
     largest = int(tokens.max(initial=0))
     least = int(tokens.min(initial=0)) if tokens.dtype.kind == "i" else 0
     if least < 0 or largest > MAX_TOKEN_ID:

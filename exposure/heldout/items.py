@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..corpus.build import Input
-from ..corpus.collector import Documents, _largest_id
+from ..corpus.collector import Documents, checked_largest_id
 from ..corpus.corpus import Corpus
 from ..corpus.formats.in_memory import listed_inputs
 from ..corpus.layout import Record
@@ -64,7 +64,7 @@ def read_items(inputs: Sequence[Input], special_ids: Iterable[int | None]) -> It
     for given in inputs:
         count = 0
         for run in given.runs:
-            _largest_id(run.tokens, given.name)
+            checked_largest_id(run.tokens, given.name)
             parts.append(run.tokens.astype(np.int32))
             sizes.append(np.diff(run.ends.astype(np.int64), prepend=0))
             for source, name in zip(*map(_labels, (run, run), ("sources", "names")), strict=True):
