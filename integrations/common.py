@@ -1,10 +1,88 @@
 """What every adapter needs. No framework is imported here."""
 
-from collections.abc import Mapping
+import inspect
+import os
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import torch
+
 from exposure.errors import ExposureError
+from exposure.recording.loader import Pass, WrappedIterator
 from exposure.recording.recorder import Recorder
+
+
+def check_options(options: Mapping[str, Any], found: Iterable[str]) -> None:
+    """Refuse a wrong name now, though the Recorder is made only when training starts."""
+    known = inspect.signature(Recorder).parameters.keys() - {"path"}
+    for name in options:
+        if name not in known:
+            raise ExposureError(f"There is no option {name}=. docs/recording.md lists them.")
+        if name in found:
+            raise ExposureError(f"The adapter finds {name} for itself. Leave {name}= out.")
+
+
+def open_recorder(
+    path: str | os.PathLike[str],
+    options: Mapping[str, Any],
+    cursor: Mapping[str, Any] | None,
+    resumed_step: int | None,
+) -> Recorder:
+    """A cursor came with the weights, so it outranks every count of steps."""
+    rec = Recorder(path, **start_options(options, resumed_step if cursor is None else None))
+    if cursor is not None:
+        try:
+            rec.load_state_dict(cursor)
+        except ExposureError:
+            rec.close()
+            raise
+    return rec
+
+
+def follows_a_launch(rec: Recorder) -> bool:
+    return rec._log.writer.id.ordinal > 1
+
+
+def with_coordinates(options: Mapping[str, Any], found: Mapping[str, int]) -> dict[str, Any]:
+    """The framework's data-parallel position, unless the user gave one."""
+    given = any(options.get(name) is not None for name in ("rank", "world_size", "mesh"))
+    return dict(options) if given else {**options, **found}
+
+
+def optimized_parameters(optimizers: Iterable[Any]) -> set[torch.Tensor]:
+    return {p for each in optimizers for group in each.param_groups for p in group["params"]}
+
+
+def loss_name(metric: str, value: Any) -> str | None:
+    """The ledger's name for a logged loss, "val" for "val_loss". None for anything else."""
+    is_number = value.numel() == 1 if isinstance(value, torch.Tensor) else hasattr(value, "real")
+    name, found = re.subn(r"(^|[_/ .-])loss(?![a-z])", "", metric, count=1, flags=re.IGNORECASE)
+    return (name.strip("_/ .-") or "val") if found and is_number else None
+
+
+class Feed:
+    """Offers a loader's batches one by one, where the framework owns the iteration.
+
+    It can also listen to a `WrappedLoader`, and then knows the latest batch's dataset indices.
+    """
+
+    def __init__(self, world_size: int) -> None:
+        self.world_size = world_size
+        self._source = WrappedIterator((), self, None)
+
+    def offer(self, rec: Recorder, batch: Any) -> None:
+        rec._intake.offered(batch, self._source)
+
+    def end_pass(self, rec: Recorder) -> None:
+        rec._intake.abandoned(self._source.loader_pass)
+        self._source = WrappedIterator((), self, None)
+
+    def offered(self, batch: Any, source: WrappedIterator) -> None:
+        self._source = source
+
+    def abandoned(self, loader_pass: Pass) -> None:
+        pass
 
 
 def live_metrics(rec: Recorder) -> dict[str, float]:
