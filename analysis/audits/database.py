@@ -1,6 +1,5 @@
 """Opens a ledger as DuckDB views."""
 
-import glob
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,14 +12,15 @@ import pyarrow as pa
 from exposure.checks import whole_number
 from exposure.errors import ExposureError
 from exposure.ledger.reader import LedgerFiles, find_ledger
-from exposure.ledger.schema import TABLES
-from exposure.ledger.views import shipped_sql
+from exposure.ledger.views import add_attempts, shipped_sql
+from exposure.ledger.views import literal as literal
 
 RunPath = str | os.PathLike[str]
 ResumeSteps = int | Mapping[str, int] | None
 
 # The view whose ranges are counted under each basis.
 BASES = {"input": "spans", "loss": "targets"}
+_READ_BY: dict[duckdb.DuckDBPyConnection, list[LedgerFiles]] = {}
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class Scope:
 def connection() -> Iterator[duckdb.DuckDBPyConnection]:
     with duckdb.connect() as db:
         db.execute("SET enable_progress_bar = false")
-        yield db
+        try:
+            yield db
+        finally:
+            _READ_BY.pop(db, None)
 
 
 class RunDatabase:
@@ -56,14 +59,11 @@ class RunDatabase:
     ) -> None:
         self.db, self.scope, self.schema = db, scope, schema
         self.files: LedgerFiles = find_ledger(run)
-        db.execute(f"CREATE SCHEMA {schema}; USE {schema}")
-        for table in ("manifest", *TABLES):
-            self._add_raw(table)
+        # Views may read temporary files, which must last as long as the connection.
+        _READ_BY.setdefault(db, []).append(self.files)
+        add_attempts(db, self.files, schema)
         db.execute("CREATE TABLE cutoff(until_step BIGINT)")
-        db.execute("CREATE TABLE supplied_starts(attempt VARCHAR, step BIGINT)")
         db.execute(f"INSERT INTO cutoff VALUES ({_integer(scope.until_step)})")
-        # The package's SQL is run, never the copy in the folder: a ledger is data.
-        db.execute(shipped_sql("attempts"))
         self._supply_starts()
         db.execute(shipped_sql("live_path"))
 
@@ -78,16 +78,6 @@ class RunDatabase:
 
     def row(self, query: str) -> dict[str, Any]:
         return self.rows(query)[0]
-
-    def _add_raw(self, table: str) -> None:
-        self.add_table(f"unsealed_{table}", self.files.in_memory[table])
-        sources = [f"FROM unsealed_{table}"]
-        if paths := self.files.sealed.get(table):
-            # Folders are often named like globs, or like partitions: "lr=[0.1]".
-            listed = ", ".join(literal(glob.escape(str(path))) for path in paths)
-            sealed = f"FROM read_parquet([{listed}], hive_partitioning = false)"
-            sources = [sealed, *sources] if len(self.files.in_memory[table]) else [sealed]
-        self.db.execute(f"CREATE VIEW raw_{table} AS {' UNION ALL '.join(sources)}")
 
     def _supply_starts(self) -> None:
         given = self.scope.resume_step
@@ -111,10 +101,6 @@ class RunDatabase:
                 f"--resume-step {attempt + '=' if given else ''}N (resume_step= in Python), where "
                 "N is the step of the checkpoint it loaded, or 0 if it started afresh."
             )
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
 
 
 def _integer(value: int | None) -> str:

@@ -46,11 +46,13 @@ def find_gaps(run: RunDatabase) -> Gaps:
         message += " The counts leave this out, so they are too low."
         findings.append(finding("ledger_gap", "error", message, fix, cause=cause, **evidence))
 
-    if damaged := [str(path.relative_to(run.files.root)) for path in run.files.damaged]:
+    newest = run.row("SELECT arg_max(attempt, number) AS attempt FROM live_path")["attempt"]
+    if damaged := run.files.lost_since(newest):
         report(
             "damaged_files",
             f"{len(damaged)} file(s) are missing or damaged, the first being {damaged[0]}.",
-            "Restore them from a copy of the ledger.",
+            "Restore them from a copy of the ledger. If a disk was full or an upload was cut "
+            "off, the training log says so.",
             files=damaged,
         )
     for gap in run.rows(_MISSING_STEPS):
@@ -70,7 +72,8 @@ def find_gaps(run: RunDatabase) -> Gaps:
                 "missing_start",
                 f"The run resumed from step {oldest['start_step']:,}, but the steps up to there "
                 "are not in this ledger.",
-                "Copy the earlier attempt's files into this folder.",
+                "Copy the earlier attempt's files into this folder. For a fork, launch it again "
+                "with the same parent=.",
                 missing=before,
             )
     unseen = run.row(_UNSEEN_BATCHES)

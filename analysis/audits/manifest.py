@@ -14,12 +14,14 @@ def run_manifest(run: RunDatabase) -> dict[str, Any]:
         "SELECT raw.* FROM raw_manifest AS raw LEFT JOIN live_path USING (attempt) "
         "ORDER BY number DESC NULLS LAST, ordinal DESC, rank LIMIT 1"
     )
+    fork = run.row("SELECT arg_max(forked_from, ordinal) AS origin FROM raw_manifest")
     return {
         "format_version": latest["format_version"],
         "exposure_version": latest["exposure_version"],
         "model": {"name": latest["model"], **{name: latest[name] for name in _MODEL}},
         "hashes": {name: latest[f"{name}_hash"] for name in _HASHES},
         "corpus": json.loads(latest["corpus"] or "null"),
+        "forked_from": json.loads(fork["origin"] or "null"),
         "config": json.loads(latest["config"]),
         "attempts": run.rows(
             """

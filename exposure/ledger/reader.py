@@ -1,106 +1,121 @@
 """Finds the rows of a ledger, also while it is being written or after a crash."""
 
-import json
 import os
+import shutil
+import tempfile
+import weakref
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from ..checks import local_folder
+from ..checks import is_url, local_folder, shown
 from ..errors import ExposureError
-from .journal import decode_frames
-from .layout import WriterId, list_files
-from .schema import MANIFEST, TABLES, require_readable
+from .bucket import Bucket
+from .layout import FIRST_TIMED_ORDINAL, WriterId, list_parts
+from .mirror import mirror
+from .schema import MANIFEST, TABLES
+from .writer_files import WriterFiles, read_writer
+
+# Journals beyond this, which unpack to several times as much, go through temporary Parquet.
+MEMORY_BYTES = 16 << 20
 
 
 @dataclass
 class LedgerFiles:
-    """One consistent moment of a ledger: each part is either sealed or journalled."""
+    """One consistent moment of each writer: a part is either sealed or journalled, never both."""
 
-    root: Path
-    sealed: dict[str, list[Path]] = field(default_factory=lambda: {name: [] for name in TABLES})
+    root: Path | str  # a folder, or a URL without its credentials
+    writers: dict[WriterId, WriterFiles] = field(default_factory=dict)
+    sealed: dict[str, list[Path]] = field(default_factory=dict)
     in_memory: dict[str, pa.Table] = field(default_factory=dict)  # the manifest and journal rows
-    damaged: list[Path] = field(default_factory=list)  # unreadable or missing
+    damaged: list[str] = field(default_factory=list)  # unreadable or missing
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A folder that lasts as long as this object."""
+        folder = tempfile.mkdtemp(prefix="exposure-")
+        weakref.finalize(self, _remove, folder, os.getpid())
+        return Path(folder)
+
+    def lost_since(self, attempt: str | None) -> list[str]:
+        """What is damaged, and what lacks rows that the newest live attempt did not roll back."""
+        newest = min((w.ordinal for w in self.writers if w.attempt == attempt), default=0)
+        late = (files for writer, files in self.writers.items() if writer.ordinal >= newest)
+        return self.damaged + [name for files in late for name in files.cut_short]
 
 
-def find_ledger(path: str | os.PathLike[str]) -> LedgerFiles:
-    ledger = LedgerFiles(local_folder(path))
-    if not list_files(ledger.root / "manifest"):
-        raise ExposureError(_why_no_ledger(path, ledger.root))
-    # Journals come first: one that vanishes meanwhile has been sealed, and is found below.
-    journalled = _read_journals(ledger)
-    committed = list_files(ledger.root / "steps")
-    for (writer, part), steps in committed.items():
-        if (writer, part) not in journalled:
-            _add_part(ledger, writer, part, steps)
-    _read_manifests(ledger, {writer for writer, _ in (*committed, *journalled)})
+def find_ledger(path: str | os.PathLike[str], memory: int | None = None) -> LedgerFiles:
+    if is_url(path):
+        bucket = Bucket(os.fspath(path))
+        ledger = LedgerFiles(bucket.url)
+        mirror(bucket, folder := ledger.scratch)
+    else:
+        ledger = LedgerFiles(folder := local_folder(path))
+    try:
+        _read_writers(ledger, folder, MEMORY_BYTES if memory is None else memory)
+    except OSError as error:
+        raise ExposureError(
+            f"Cannot read {ledger.root}: {error}. Check its permissions, and that TMPDIR has room."
+        ) from None
+    if not ledger.writers:
+        raise ExposureError(_why_no_ledger(shown(path), folder))
+    found = ledger.writers.values()
+    rows = [files.manifest for files in found if files.manifest]
+    if not rows:
+        raise ExposureError(
+            f"No file in {ledger.root}/manifest can be read. Restore that folder from a copy."
+        )
+    ledger.in_memory["manifest"] = pa.Table.from_pylist(rows, MANIFEST)
+    for name, schema in TABLES.items():
+        ledger.sealed[name] = [path for files in found for path in files.sealed[name]]
+        batches = [batch for files in found for batch in files.batches.pop(name, ())]
+        ledger.in_memory[name] = pa.Table.from_batches(batches, schema).combine_chunks()
+    ledger.damaged = [name for files in found for name in files.damaged]
+    ledger.damaged += _lost_attempts(rows, {writer.ordinal for writer in ledger.writers})
     return ledger
 
 
-def _read_journals(ledger: LedgerFiles) -> set[tuple[WriterId, int]]:
-    rows = {name: [schema.empty_table()] for name, schema in TABLES.items()}
-    journalled = set()
-    for part, path in list_files(ledger.root / "journal").items():
-        try:
-            tables, damaged = decode_frames(path.read_bytes())
-        except FileNotFoundError:
-            continue
-        journalled.add(part)
-        if damaged:
-            ledger.damaged.append(path)
-        for name, table in tables.items():
-            rows[name].append(table)
-    for name, pieces in rows.items():
-        ledger.in_memory[name] = pa.concat_tables(pieces).combine_chunks()
-    return journalled
-
-
-def _add_part(ledger: LedgerFiles, writer: WriterId, part: int, steps: Path) -> None:
-    footer = _footer(ledger, steps)
-    if footer is None:
-        return
-    ledger.sealed["steps"].append(steps)
-    for name in json.loads(footer.metadata[b"tables"]):
-        path = writer.sealed(ledger.root, name, part)
-        # Empty files are left out: format 1 has one for `passages`, with other columns.
-        if name in TABLES and (found := _footer(ledger, path)) is not None and found.num_rows:
-            ledger.sealed[name].append(path)
-
-
-def _footer(ledger: LedgerFiles, path: Path) -> pq.FileMetaData | None:
-    try:
-        return pq.read_metadata(path)
-    except (OSError, pa.ArrowException):
-        ledger.damaged.append(path)
+def _read_writers(ledger: LedgerFiles, folder: Path, memory: int) -> None:
+    def place_for(size: int) -> Path | None:
+        nonlocal memory
+        if size > memory:
+            return ledger.scratch / "unsealed"
+        memory -= size
         return None
 
-
-def _read_manifests(ledger: LedgerFiles, writers: set[WriterId]) -> None:
-    paths = {writer.manifest(ledger.root) for writer in writers}
-    rows = []
-    for path in sorted(paths | set(list_files(ledger.root / "manifest").values())):
-        try:
-            rows += pq.ParquetFile(path).read(use_threads=False).to_pylist()
-        except (OSError, pa.ArrowException):
-            ledger.damaged.append(path)
-    if not rows:
-        raise ExposureError(
-            f"No file in {ledger.root / 'manifest'} can be read. Restore that folder from a copy."
-        )
-    require_readable(max(row["format_version"] for row in rows), ledger.root)
-    ledger.in_memory["manifest"] = pa.Table.from_pylist(rows, MANIFEST)
+    is_mirror = isinstance(ledger.root, str)
+    for writer, parts in list_parts(folder, "journal", "steps", "manifest").items():
+        files = read_writer(folder, writer, max(parts), place_for, ledger.root, is_mirror)
+        ledger.writers[writer] = files
 
 
-def _why_no_ledger(given: object, root: Path) -> str:
+def _lost_attempts(manifests: list[dict[str, Any]], ordinals: set[int]) -> list[str]:
+    """A resume by step number continues the attempt before it, so that one must be here."""
+    before = {
+        row["ordinal"] - 1
+        for row in manifests
+        if row["start_step"] and not row["parent_attempt"]
+        if 1 < row["ordinal"] < FIRST_TIMED_ORDINAL
+    }
+    return [f"manifest/{ordinal:04d}-*" for ordinal in sorted(before - ordinals)]
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _why_no_ledger(given: str, root: Path) -> str:
     if not root.exists():
         cause = "it does not exist"
     elif not root.is_dir():
         cause = "it is a file"
     else:
         cause = "it has no manifest"
-        inner = [child for child in sorted(root.iterdir()) if list_files(child / "manifest")]
+        inner = [child for child in sorted(root.iterdir()) if list_parts(child, "manifest")]
         if inner:
             return f"{given} is not a ledger, but it holds one. Pass that instead: {inner[0]}"
     return f"{given} is not a ledger: {cause}. Pass the folder that was given to Recorder."

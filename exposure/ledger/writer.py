@@ -1,43 +1,47 @@
 """One rank's files: journalled as they come, sealed into Parquet from time to time."""
 
-import json
-import os
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from datetime import datetime, timezone
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..errors import ExposureError, warn
-from .journal import decode_frames, encode_frame
-from .layout import WriterId, list_files
-from .schema import FORMAT_VERSION, MANIFEST, TABLES, require_readable
+from .files import replacing
+from .journal import JournalWriter, encode_frame, encode_manifest
+from .layout import FOLDERS, VIEWS_FILE, list_parts
+from .locks import WriterLock
+from .manifests import to_copy, utc_now, write_manifest
+from .schema import FORMAT_VERSION
+from .sealing import seal, seal_abandoned
+from .store import Store
+from .uploader import Uploader
 from .views import portable_sql
 
-SEAL_SECONDS = 30 * 60
-SEAL_BYTES = 64 << 20
+# A seal leaves a file for each table with rows, seven at most.
+SEAL_SECONDS = 2 * 60 * 60
+SEAL_BYTES = 2 << 30
+SEAL_RETRY_SECONDS = 5 * 60
 RETRY_BYTES = 64 << 20  # held in memory while the disk refuses writes
-
-
-def utc_now() -> datetime:
-    return datetime.now(timezone.utc).replace(tzinfo=None)
 
 
 class LedgerWriter:
     """Set-up errors raise. Later disk errors warn and are retried on the next call."""
 
-    def __init__(self, root: Path, manifest: Mapping[str, Any]) -> None:
-        self.root = root
+    def __init__(self, store: Store, manifest: Mapping[str, Any]) -> None:
+        self.root = store.local
         self._unwritten: list[bytes] = []
-        self._journal_bytes = self._part = 0
-        self._sealed_at = time.monotonic()
-        self._failing = self._manifest_stale = False
+        self._unwritten_bytes = self._sealed = 0
+        self._part = -1
+        self._parts: int | None = None
+        self._failing: set[str] = set()
+        self._sealer: threading.Thread | None = None
+        self._seal_tried = 0.0
+        self._uploader: Uploader | None = None
         try:
-            self.id = _claim(root, manifest["attempt"], manifest["rank"])
+            self.id, is_first = store.claim(manifest["attempt"], manifest["rank"])
             self.manifest = {
                 **manifest,
                 "format_version": FORMAT_VERSION,
@@ -46,118 +50,135 @@ class LedgerWriter:
             }
             if self.manifest["start_step"] is None:
                 self.manifest["start_step"] = 0
-                self.manifest["counted_from"] = self.id.attempt if self.id.ordinal > 1 else None
-            for folder in ("manifest", "journal", *TABLES):
-                (root / folder).mkdir(parents=True, exist_ok=True)
-            self._write_manifest()
-            if self.id.rank == 0 and not (root / "views.sql").exists():
-                (root / "views.sql").write_text(portable_sql(), encoding="utf-8")
+                self.manifest["counted_from"] = None if is_first else self.id.attempt
+            self._create_files()
         except OSError as error:
             raise ExposureError(
-                f"Cannot write a ledger in {root}: {error}. Choose a writable folder."
+                f"Cannot write a ledger in {self.root}: {error}. Choose a writable folder."
             ) from error
+        if store.bucket is not None:
+            self._uploader = Uploader(store, store.bucket, self.id, self._lock)
+        elif list_parts(self.root, "journal").keys() - {self.id}:
+            self._in_background(self._seal_abandoned)
 
     def amend_manifest(self, **columns: Any) -> None:
         self.manifest.update(columns)
         self._manifest_stale = True
-        self.commit({})
+        self._queue(encode_manifest(to_copy(self.manifest)))
+        self.commit({}, durable=True)
 
     def commit(self, batches: Mapping[str, pa.RecordBatch], *, durable: bool = False) -> None:
-        if batches and sum(map(len, self._unwritten)) < RETRY_BYTES:
-            self._unwritten.append(encode_frame(batches))
-        with self._outliving_disk_errors():
-            if self._manifest_stale:
-                self._write_manifest()
+        if self._parts is not None:  # closed, but the worker's timer may fire once more
+            return
+        if batches:
+            if self._unwritten_bytes < RETRY_BYTES:
+                self._queue(encode_frame(batches))
+                self._has_rows = True
+            else:
+                self._journal.mark_incomplete(for_good=True)
+        with self._outliving_disk_errors("journal"):
             self._append(durable)
-            overdue = time.monotonic() - self._sealed_at > SEAL_SECONDS
-            if self._journal_bytes > SEAL_BYTES or (overdue and self._journal_bytes):
-                self._seal()
+            overdue = time.monotonic() - self._part_began > SEAL_SECONDS
+            if self._has_rows and (overdue or self._journal.size > SEAL_BYTES):
+                self._next_part()
+        if self._unwritten:
+            self._journal.mark_incomplete(for_good=False)
+        if durable and self._uploader is not None:
+            self._uploader.hurry()
+        waiting = time.monotonic() - self._seal_tried < SEAL_RETRY_SECONDS
+        if self._sealed < self._part and not ("seal" in self._failing and waiting):
+            self._in_background(lambda: self._seal_before(self._part))
 
     def close(self, last_step: int) -> None:
-        # The manifest goes first: with `last_step` on disk, lost steps show as a gap.
-        self.amend_manifest(ended=utc_now(), last_step=last_step)
-        with self._outliving_disk_errors():
+        if self._parts is not None:
+            return
+        with self._outliving_disk_errors("journal"):
             self._append(durable=True)
-            if self._journal_bytes or not self._part:
-                self._seal()
+        if self._sealer is not None:
+            self._sealer.join()
+        self.manifest.update(ended=utc_now(), last_step=last_step)
+        self._parts = self._part + 1
+        with self._outliving_disk_errors("journal"):
+            # The manifest goes first: with `last_step` on disk, lost steps show as a gap.
+            self._write_manifest()
+            self._seal_before(self._parts)
+        if self._unwritten:
+            warn(f"The last steps could not be written to {self.root}, and are lost.")
+        if self._uploader is None:
+            self._lock.release()
+        else:
+            self._uploader.finish()
+
+    def _create_files(self) -> None:
+        for folder in FOLDERS:
+            (self.root / folder).mkdir(parents=True, exist_ok=True)
+        self._lock = WriterLock(self.root, self.id)
+        # The journal comes first, so that a manifest without one shows that it was lost.
+        self._next_part()
+        self._write_manifest()
+        if self.id.rank == 0:
+            with replacing(self.root / VIEWS_FILE) as file:
+                file.write(portable_sql().encode())
 
     def _write_manifest(self) -> None:
-        _write_parquet(pa.Table.from_pylist([self.manifest], MANIFEST), self.id.manifest(self.root))
+        write_manifest(self.root / self.id.manifest, self.manifest, self._parts)
         self._manifest_stale = False
 
-    def _append(self, durable: bool) -> None:
-        if not self._unwritten and not (durable and self._journal_bytes):
-            return
-        with open(self.id.journal(self.root, self._part), "ab") as journal:
-            journal.truncate(self._journal_bytes)  # drops what a failed write left
-            journal.writelines(self._unwritten)
-            journal.flush()
-            if durable:
-                os.fsync(journal.fileno())
-        self._journal_bytes += sum(map(len, self._unwritten))
-        self._unwritten.clear()
+    def _queue(self, frame: bytes) -> None:
+        self._unwritten.append(frame)
+        self._unwritten_bytes += len(frame)
 
-    def _seal(self) -> None:
-        journal = self.id.journal(self.root, self._part)
-        tables, _ = decode_frames(journal.read_bytes() if self._journal_bytes else b"")
-        # The first part has every table, so that `spans/*.parquet` always matches a file.
-        kept = {name: rows for name, rows in tables.items() if len(rows) or not self._part}
-        kept.pop("steps", None)
-        for name, rows in kept.items():
-            _write_parquet(rows, self.id.sealed(self.root, name, self._part))
-        # `steps` is written last and names the others: it commits the part.
-        steps = tables["steps"].replace_schema_metadata({"tables": json.dumps(list(kept))})
-        _write_parquet(steps, self.id.sealed(self.root, "steps", self._part))
+    def _append(self, durable: bool) -> None:
+        if not self._journal.is_whole():  # deleted or cut, which the audit reports
+            self._next_part()
+            self._manifest_stale = self._has_rows = True
+        if self._manifest_stale:  # Steps must not be seen without their cursor.
+            self._write_manifest()
+        self._journal.append(self._unwritten, durable)
+        self._unwritten, self._unwritten_bytes = [], 0
+
+    def _next_part(self) -> None:
+        if self._part >= 0 and self._journal.is_whole():
+            self._journal.append([], durable=True)  # a later cursor will sync only the new one
+        first_frame = encode_manifest(to_copy(self.manifest))
+        path = self.root / self.id.journal(self._part + 1)
+        self._journal: JournalWriter = JournalWriter(path, first_frame)
         self._part += 1
-        self._journal_bytes = 0
-        self._sealed_at = time.monotonic()
-        journal.unlink(missing_ok=True)
+        self._part_began, self._has_rows = time.monotonic(), False
+
+    def _in_background(self, work: Callable[[], None]) -> None:
+        """A seal takes seconds, in which new steps must still reach the journal."""
+        if self._sealer is None or not self._sealer.is_alive():
+            thread = threading.Thread(target=work, name="exposure-seal", daemon=True)
+            with suppress(RuntimeError):  # Python is exiting, and `close` will seal
+                thread.start()
+                self._sealer = thread
+
+    def _seal_before(self, part: int) -> None:
+        self._seal_tried = time.monotonic()
+        with self._outliving_disk_errors("seal"):
+            while self._sealed < part:
+                seal(self.root, self.id, self._sealed)
+                self._sealed += 1
+
+    def _seal_abandoned(self) -> None:
+        for writer in list_parts(self.root, "journal"):
+            is_mine = writer.rank % self.manifest["world_size"] == self.id.rank
+            if is_mine and writer.attempt != self.id.attempt:
+                # Nothing is lost on failure: audits read the journal where it lies.
+                with suppress(OSError, ExposureError), WriterLock(self.root, writer) as lock:
+                    if lock.held:
+                        seal_abandoned(self.root, writer)
 
     @contextmanager
-    def _outliving_disk_errors(self) -> Iterator[None]:
+    def _outliving_disk_errors(self, task: str) -> Iterator[None]:
         try:
             yield
-            self._failing = False
+            self._failing.discard(task)
         except OSError as error:
             if not self._failing:
                 warn(
                     f"Cannot write to {self.root}: {error}. Training goes on and writes are "
                     "retried; the audit will report any steps that are lost."
                 )
-            self._failing = True
-
-
-def _claim(root: Path, attempt: str, rank: int) -> WriterId:
-    """Join the other ranks of this attempt, or come after every earlier attempt."""
-    manifests = {writer: path for (writer, _), path in list_files(root / "manifest").items()}
-    if manifests:
-        _require_known_format(root, manifests[max(manifests, key=lambda w: w.ordinal)])
-    peers = [writer for writer in manifests if writer.attempt == attempt]
-    if any(peer.rank == rank for peer in peers):
-        raise ExposureError(
-            f"{root} already holds rank {rank} of attempt {attempt!r}. "
-            "Give each launch its own attempt id, or leave `attempt` out."
-        )
-    latest = max((writer.ordinal for writer in manifests), default=0)
-    return WriterId(peers[0].ordinal if peers else latest + 1, attempt, rank)
-
-
-def _require_known_format(root: Path, manifest: Path) -> None:
-    try:
-        version = pq.ParquetFile(manifest).read(["format_version"])[0][0].as_py()
-    except (pa.ArrowException, IndexError):
-        return  # A damaged file must not block a resume. The audit reports it.
-    require_readable(version, root)
-
-
-def _write_parquet(table: pa.Table, path: Path) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with open(partial, "wb") as file:
-            coded = [name for name in table.column_names if name != "hash"]  # too many to list
-            pq.write_table(table, file, compression="zstd", use_dictionary=coded)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+            self._failing.add(task)
