@@ -1,6 +1,9 @@
 """Held-out leaks under each kind of batch, set and file."""
 
+import functools
 import json
+from collections import Counter, defaultdict
+from itertools import pairwise
 
 import corpora
 import numpy as np
@@ -39,17 +42,25 @@ def found(result, *keys):
     return {item["item"]: tuple(item[key] for key in keys) for item in result.leaks}
 
 
-def grams(text):
-    return set(zip(*(text[i:] for i in range(8)), strict=False))
+@functools.cache
+def clean_split():
+    """No trained document holds half of an item's pairs of tokens."""
+    texts, holders = corpora.prose(), defaultdict(list)
+    for number, text in enumerate(texts[::2]):
+        for pair in set(pairwise(text)):
+            holders[pair].append(number)
+
+    def is_clean(text):
+        pairs = set(pairwise(text))
+        shared = Counter(number for pair in pairs for number in holders[pair])
+        return 2 * max(shared.values(), default=0) < len(pairs)
+
+    return texts[::2], list(filter(is_clean, texts[1::2]))
 
 
 @pytest.mark.parametrize("loader", ["reshuffled_packing", "random_windows", "padded_truncated"])
 def test_a_clean_split_of_real_text_raises_nothing(run, loader):
-    """Clean: under a third of an item's 8-grams are anywhere in the training text."""
-    texts = corpora.prose()
-    trained = texts[::2]
-    seen = set().union(*map(grams, trained))
-    items = [t for t in texts[1::2] if 3 * len(grams(t) & seen) < len(grams(t))]
+    trained, items = clean_split()
     assert len(items) > 500
     passes = workloads.passes(getattr(workloads, loader), workloads.traced(trained), 256, 2, RNG)
     workloads.record(run, passes, 64, corpus=trained, heldout=items, eos_id=EOS)

@@ -118,6 +118,14 @@ def test_unknown_boundaries_give_an_upper_bound(run, options, longest):
     assert result.D_unique_high > 5 * truth.unique
 
 
+@pytest.mark.parametrize("count", [1.3, 10])
+def test_a_config_that_names_a_common_token_as_the_eos(run, count):
+    documents, truth = text("prose", 100_000)
+    common = corpora.tokenized(" if")[0]
+    result = train(run, truth, epochs(reshuffled_packing, documents, 256, count), eos_id=common)
+    assert f"Token {EOS} seems to" in assert_only_bounds(result, truth, "no_boundaries")
+
+
 @pytest.mark.parametrize(("loader", "count"), [(fixed_packing, 3), (random_windows, 40)])
 def test_one_long_text_needs_no_boundaries_once_it_is_repeated_evenly(run, loader, count):
     book = [[token for document in corpora.prose()[:600] for token in document[:-1]]]

@@ -24,5 +24,7 @@ def sketched_support(passages: Mapping[str, Any] | None, total: int) -> dict[str
 def sketch_findings(passages: Mapping[str, Any] | None) -> Iterator[Finding]:
     for doubt in map(Doubt, [Doubt.NOT_SKETCHED] if passages is None else passages["doubts"]):
         cause, fix = EXPLANATIONS[doubt]
+        if doubt == Doubt.NO_BOUNDARIES and passages and passages["suspected_eos_id"] is not None:
+            fix = f"Token {passages['suspected_eos_id']} seems to divide documents. {fix}"
         message = f"{cause} Totals are exact; D_unique is known only within its bounds."
         yield finding("no_unique_count", "info", message, fix, cause=doubt.value)

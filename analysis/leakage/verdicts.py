@@ -24,7 +24,9 @@ class Judge:
         own, telling = ~line.shared, ~line.template & ~self._common()
         rare = own & telling
         rare |= own & (line.total(rare) < line.grams)[line.owners]
-        near, counted = self._copies(rare, self._needed(rare))
+        # A phrase is not the item, even where it is all that tells the item from its siblings.
+        phrase = np.minimum(_MOST * line.total(telling), 2 * line.grams)
+        near, counted = self._copies(rare, np.maximum(self._needed(rare), phrase))
         second, others = self._copies(telling, self._needed(telling))
         counted = np.where(near[p.item], counted, others)
         judged = np.where(near[line.owners], rare, telling)
@@ -50,6 +52,7 @@ class Judge:
         # Common text is no leak. Where it is most of the item, it may be a much-quoted question.
         most = np.maximum(_MOST * line.total(~line.template), 2 * line.grams)
         quoted, quotes = self._copies(~line.template, most)
+        judged |= (~partial & ~leaked)[line.owners] & ~line.template
         partial, others = partial | quoted, np.where(partial[p.item], others, quotes)
         counted = np.where(leaked[p.item], counted, others)[p.of]
         covered = self._depth(counted) > 0

@@ -34,7 +34,7 @@ EXPLANATIONS = {
         f"{_EXACT} If every row is a whole example, pass identity='document'.",
     ),
     Doubt.NO_BOUNDARIES: (
-        "No document boundaries were seen, so each new join of two documents passes for new text.",
+        "The documents' boundaries are not known, so each new join of two passes for new text.",
         "Pass eos_id= or bos_id= with the token that divides documents, or pass corpus=.",
     ),
     Doubt.OVERLAPPING_ROWS: (

@@ -50,7 +50,9 @@ def estimate(run: RunDatabase, counts: Mapping[str, Any], gap_tokens: int) -> di
         found.high = total
     if len(rows.windows) > 1:
         found.widen(Doubt.MIXED_WINDOWS, found.low / len(rows.windows), found.high)
-    if rows.boundaries * _LONGEST_DOCUMENTS < rows.tokens and not _evenly_repeated(counted):
+    suspected = run.row("SELECT mode(suspected_eos_id) AS token FROM manifest")["token"]
+    is_undivided = rows.boundaries * _LONGEST_DOCUMENTS < rows.tokens
+    if suspected is not None or (is_undivided and not _evenly_repeated(counted)):
         found.widen(Doubt.NO_BOUNDARIES, 0, found.high)
     _allow_for_steps(run, found, counts)
 
@@ -73,6 +75,7 @@ def estimate(run: RunDatabase, counts: Mapping[str, Any], gap_tokens: int) -> di
         "repetition": None if unique is None else most / unique,
         "multiplicity": histogram,
         "window": window,
+        "suspected_eos_id": suspected,
         "doubts": [] if unique else [doubt.value for doubt in dict.fromkeys(doubts)],
     }
 

@@ -108,6 +108,10 @@ class StepLog:
         # A checkpoint may become the end of the model, so its counts must be whole.
         for table, columns in self._sketch.take(self.step if durable else None).items():
             batches[table] = writer_batch(table, columns, self._who())
+        if (suspected := self._sketch.joins.delimiter) != self.writer.manifest.get(
+            "suspected_eos_id"
+        ):
+            self.writer.amend_manifest(suspected_eos_id=suspected)
         self.writer.commit(batches, durable=durable)
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from ..kernels import Array
 from ..lineage.rows import Rows
 from .design import EVERY_HASH, MOST_ODDS, SAMPLED_ROWS, SIZES, WINDOW, Sample, credit, edge_gram
 from .framing import EdgeJudge, choose_window, delimiters
+from .joins import JoinWatch
 from .keeper import Keeper, Kept
 from .windows import PASSAGE, ROW, UNCUT, Settings, draw
 
@@ -50,6 +51,7 @@ class Sketch:
         # At this rate every document's last window is a candidate.
         self._keepers[Sample.HOT].threshold //= WINDOW
         self._rows = Keeper(SAMPLED_ROWS // self._share, ROW)
+        self.joins = JoinWatch()
         self._waiting: list[tuple[int, Drawn]] = []
         self._kept: dict[Sample, list[Kept]] = {sample: [] for sample in Sample}
         self._kept_rows: list[Kept] = []
@@ -98,6 +100,7 @@ class Sketch:
             sizes = [sum(len(kept.steps) for kept in parts) for parts in by_sample.values()]
             times = np.concatenate([kept.times for kept in passages])
             tables["passages"] = columns = self._columns(passages)
+            del columns["last"], columns["follows"]
             offsets = columns["row_offset"]
             columns["row_offset"] = pa.array(offsets, mask=offsets == UNCUT)
             columns["sample"] = _SAMPLE_NAMES.take(np.repeat(np.arange(len(sizes)), sizes))
@@ -132,6 +135,7 @@ class Sketch:
             keeper.threshold = min(keeper.threshold, *ceilings)
             self._kept[sample] += keeper.admit(*(edges if sample == Sample.EDGE else passages))
         self._kept_rows += self._rows.admit(*rows)
+        self.joins.add(passages[0], self.window or WINDOW)
 
     @staticmethod
     def _columns(parts: list[Kept]) -> dict[str, Any]:

@@ -18,7 +18,19 @@ from .framing import CUT_EDGES, OWN_EDGES
 
 UNCUT = -1  # the offset of a passage in a row that no edge cuts
 _BLOCK = 32
-PASSAGE = np.dtype([("hash", "u8"), ("row_offset", "i4"), ("weight", "i4"), ("odds", "f4")], True)
+_FOLLOWING = 3  # tokens, which tell one way of going on from another
+# `last` is a token, and `follows` hashes the next ones or is 0. Neither goes to the ledger.
+PASSAGE = np.dtype(
+    [
+        ("hash", "u8"),
+        ("row_offset", "i4"),
+        ("weight", "i4"),
+        ("odds", "f4"),
+        ("last", "i4"),
+        ("follows", "u8"),
+    ],
+    True,
+)
 ROW = np.dtype(
     [
         ("hash", "u8"),
@@ -155,7 +167,13 @@ def _passages(
         entering, leaving = _term(text[np.uint64(i + window)]), _term(text[np.uint64(i)])
         rolled = rolled * ROLL + (entering - leaving * settings.power)
     for i in range(before, count):
-        out[i].weight, out[i].odds = 1, odds
+        passage, after = out[i], out[i].row_offset - offset + window
+        passage.weight, passage.odds, passage.follows = 1, odds, 0
+        if moves and after + _FOLLOWING <= size:
+            passage.last, passage.follows = (
+                text[after - 1],
+                _rolled(text[after : after + _FOLLOWING]),
+            )
     weight, key = 1, mix(rolled)
     if ended:
         weight = min(size, window)
@@ -206,4 +224,5 @@ def _rolled(text: Array) -> np.uint64:
 def _put(out: Array, count: int, key: np.uint64, offset: int, weight: int, odds: float) -> int:
     passage = out[count]
     passage.hash, passage.row_offset, passage.weight, passage.odds = key, offset, weight, odds
+    passage.follows = 0
     return count + 1
