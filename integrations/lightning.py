@@ -412,9 +412,13 @@ class _Forwards:
         if not (torch.is_grad_enabled() and self.watching):
             return
         given = dict(zip(self._names[number], args, strict=False)) | kwargs
-        first = args[0] if args else next((given[n] for n in self._names[number] if n in given), 0)
+        first: Any = (
+            args[0] if args else next((given[n] for n in self._names[number] if n in given), 0)
+        )
         if not self._all_tokens:
-            if isinstance(first, Tensor) and first.ndim > 1 and not first.is_nested:
+            # Not when compiled: an append inside a checkpointed block would break the graph.
+            wanted = isinstance(first, Tensor) and not torch.compiler.is_compiling()
+            if wanted and first.ndim > 1 and not first.is_nested:
                 self._shapes.append(first.shape)
             return
         if isinstance(first, Mapping):

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
+from accelerate import Accelerator, DataLoaderConfiguration, ParallelismConfig, skip_first_batches
 from adapter_oracle import Net, Pictures, Tap, loader, untouched
 from torch import nn
 from torch.utils.data import DataLoader
 
 from exposure.integrations.accelerate import track
+from exposure.integrations.common import accelerator_coordinates
 
 
 class Loop:
@@ -115,6 +116,16 @@ def scenario(run, name):
 SCENARIOS = ["sharded", "dispatched", "stream", "split", "stateful"]
 
 
+def check_coordinates(accelerator):
+    """Against the rows that Accelerate's own loader deals to this process."""
+    for sizes in ({"tp_size": 2}, {"cp_size": 2}, {"dp_shard_size": 2}):
+        # Set afterwards, because the constructor accepts these only for GPUs.
+        config = accelerator.state.parallelism_config = ParallelismConfig(**sizes)
+        accelerator.state.device_mesh = config.build_device_mesh("cpu")
+        first, second, *_ = map(int, accelerator.prepare_data_loader(DataLoader(range(4))))
+        assert accelerator_coordinates(accelerator) == {"rank": first, "world_size": second - first}
+
+
 def main(rank, folder):
     for name in ("RANK", "LOCAL_RANK"):
         os.environ[name] = str(rank)
@@ -128,6 +139,7 @@ def main(rank, folder):
     untouched(lambda run: scenario(run, "dispatched").finish().model, folder / "compared")
     pictures = Classifying(folder / "pictures", DataLoader(Pictures(), 3, shuffle=True))
     pictures.train(2, validate=False).finish(folder / "pictures")
+    check_coordinates(pictures.accelerator)
     pictures.accelerator.end_training()
 
 

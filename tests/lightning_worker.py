@@ -10,6 +10,7 @@ import torch
 from adapter_oracle import Net, Pictures, Tap, loader, untouched
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import ModelParallelStrategy
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -84,6 +85,14 @@ class Classifier(Module):
         return super().configure_optimizers()
 
 
+class TensorParallel(Module):
+    def configure_model(self):
+        from torch.distributed.tensor import Replicate, parallel
+
+        plan = {"head": parallel.ColwiseParallel(output_layouts=Replicate())}
+        parallel.parallelize_module(self.net, self.device_mesh["tensor_parallel"], plan)
+
+
 def trainer(run, *callbacks, recording=None, **options):
     ours = [] if run is None else [ExposureCallback(run, **recording or {})]
     # Named, because looking for a cluster would start MPI where it is installed.
@@ -119,6 +128,10 @@ def with_ddp(folder):
     pictures = DataLoader(Pictures(), 3, shuffle=True)
     trainer(folder / "pictures", max_steps=5, **options).fit(
         Classifier(folder / "pictures"), pictures
+    )
+    peers = ModelParallelStrategy(data_parallel_size=1, tensor_parallel_size=2)
+    trainer(folder / "peers", strategy=peers, devices=2, max_epochs=2).fit(
+        TensorParallel(folder / "peers"), loader()
     )
 
 

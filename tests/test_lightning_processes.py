@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from adapter_oracle import assert_matches, assert_same_model, evals, launch
-from helpers import REPOSITORY, codes
+from adapter_oracle import NET_PARAMETERS, assert_matches, assert_same_model, evals, launch
+from helpers import REPOSITORY, codes, column
 
 from exposure.analysis import audit
 from exposure.errors import ExposureError
@@ -26,6 +26,10 @@ def test_ddp(tmp_path):
     assert_same_model(tmp_path / "resumed", tmp_path / "straight")
     pictures = assert_matches(tmp_path / "pictures", *taps(tmp_path / "pictures"))
     assert not codes(pictures, "warning", "error")
+    first, second = taps(tmp_path / "peers")
+    assert first == second
+    assert_matches(tmp_path / "peers", first)
+    assert column(tmp_path / "peers", "SELECT n_params FROM manifest") == [NET_PARAMETERS]
 
 
 def test_ddp_spawn(tmp_path):

@@ -339,3 +339,20 @@ def test_pictures_left_out_of_a_batch_are_called_out(run):
 
     with pytest.warns(ExposureWarning, match="ran 2 of a batch's 4 examples"):
         trainer(run, max_steps=2).fit(Halving(), DataLoader(Pictures(), 4))
+
+
+@pytest.mark.parametrize("pictures", [False, True])
+def test_checkpointed_blocks_in_a_module_that_is_compiled_whole(run, pictures):
+    class Blocks(Module):
+        def training_step(self, batch, batch_idx):
+            hidden = batch[0].view(-1, 2, 8) if pictures else self.net[0](batch[:, :-1])
+            for block in self.net[1:]:
+                hidden = checkpoint(block, hidden, use_reentrant=False)
+            return hidden.mean()
+
+    module = Blocks()
+    module.net = nn.ModuleList([nn.Embedding(VOCABULARY, 8), nn.Linear(8, 8), nn.Linear(8, 8)])
+    module = torch.compile(module, backend="aot_eager", fullgraph=True)
+    trainer(run, max_steps=14).fit(module, DataLoader(Pictures(), 2) if pictures else windows())
+    torch.compiler.reset()
+    assert audit(run).D_total == 14 * (2 if pictures else 4 * (WIDTH - 1))
