@@ -3,6 +3,7 @@
 Run one part with `python benchmarks/durability.py kills|steps|files`.
 """
 
+import gc
 import mmap
 import os
 import random
@@ -23,11 +24,14 @@ import pyarrow as pa
 import torch
 
 from exposure import Recorder
+from exposure.analysis import audit
 from exposure.analysis.audits.database import RunDatabase, Scope, connection
 from exposure.analysis.audits.gaps import find_gaps
 from exposure.ledger import writer
 from exposure.ledger.journal import JournalReader
+from exposure.ledger.reader import find_ledger
 from exposure.ledger.schema import TABLES
+from exposure.ledger.store import open_store
 
 PHASES = ("set-up", "resume", "training", "sealing", "close")
 ROW = torch.arange(4, 14)[None]
@@ -233,17 +237,17 @@ def sample_commits(folder, commits, rows=171):
         with open(next((folder / "journal").iterdir()), "rb") as file:
             for table, batch in JournalReader(file).batches(TABLES):
                 frames.setdefault(batch["step"][0].as_py(), {})[table] = batch
-    return rec._log.writer, list(frames.values())[commits // 2 :]
+    return rec._log.writer.manifest, list(frames.values())[commits // 2 :]
 
 
 def print_files(folder, hours=4.1):
     """Replays those commits with fresh hashes and units, moving the clock 0.7 s for each."""
-    from exposure.ledger.store import open_store
-
-    recorded, frames = sample_commits(folder / "sample", 100)
+    manifest, frames = sample_commits(folder / "sample", 100)
     now, rng, run = 0.0, np.random.default_rng(1), folder / "fast"
     writer.time = SimpleNamespace(monotonic=lambda: now)
-    ledger = writer.LedgerWriter(open_store(run), recorded.manifest | {"ended": None})
+    ledger = writer.LedgerWriter(open_store(run), manifest | {"ended": None})
+    gc.collect()
+    pa.default_memory_pool().release_unused()
     before, plain, journal, most = resident_mib(), 0, 0, 0.0
     commits = int(hours * 3600 / 0.7)
     for step in range(1, commits + 1):
@@ -265,12 +269,20 @@ def print_files(folder, hours=4.1):
     files = Counter(path.name.rpartition("-")[2] for path in run.glob("*/*-part*"))
     size = sum(path.stat().st_size for path in run.glob("*/*"))
     per_hour = files["part00001.parquet"] * 3600 / writer.SEAL_SECONDS
+    print("| At 500,000 tokens a second | |\n|---|---|")
     print(f"| Rows, uncompressed | {plain / hours / 2**20:.0f} MiB an hour |")
     print(f"| Largest journal | {journal / 2**20:.0f} MiB |")
     print(f"| Parquet | {size / hours / 2**20:.0f} MiB an hour |")
     print(f"| Seals before close, in {hours} hours | {len(files) - 1} |")
     print(f"| Files | {per_hour:.1f} an hour |")
-    print(f"| Most memory added, sealing included | {most - before:.0f} MiB |")
+    print(f"| Resident at the start, and at most | {before:.0f} MiB, {most:.0f} MiB |")
+    print(
+        f"| Most memory held by Arrow | {pa.default_memory_pool().max_memory() / 2**20:.0f} MiB |"
+    )
+    for name, work in (("Checking every file", find_ledger), ("The whole audit", audit)):
+        began = time.perf_counter()
+        work(run)
+        print(f"| {name} | {time.perf_counter() - began:.2f} s |")
 
 
 if __name__ == "__main__":

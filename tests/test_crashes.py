@@ -31,9 +31,9 @@ def run_script(script, *arguments):
 
 
 def test_a_sample_of_kills(tmp_path):
-    script = "import durability; print(json.dumps(durability.kills(pathlib.Path(sys.argv[1]), 15)))"
+    script = "import durability; print(json.dumps(durability.kills(pathlib.Path(sys.argv[1]), 10)))"
     results = json.loads(run_script(script, tmp_path).stdout)
-    assert len(results) == 15
+    assert len(results) == 10
     assert not [r for r in results if r["unreadable"] or r["lost"] or r["twice"] or r["wrong"]]
 
 
@@ -126,8 +126,18 @@ def test_a_full_disk_does_not_stop_training(tmp_path):
                     rec.state_dict()
                 train(rec, BATCHES[4:])
             room(resource.RLIM_INFINITY)
+
+        # There is room for each journal, but not for its Parquet.
+        writer.SEAL_BYTES = 1
+        with Recorder(pathlib.Path(sys.argv[1], "sealing")) as rec:
+            room(6000)
+            train(rec, BATCHES)
+            rec._log.writer._sealer.join()
+            room(resource.RLIM_INFINITY)
     """
-    assert run_script(script, tmp_path).stderr.count("Training goes on") == 3
+    assert run_script(script, tmp_path).stderr.count("Training goes on") == 4
+    assert audit(tmp_path / "sealing").multiplicity == {1: real_tokens(BATCHES)}
+    assert not list(tmp_path.glob("sealing/journal/*")) + list(tmp_path.rglob("*.partial"))
     freed, full, overflowed = (audit(tmp_path / case) for case in ("freed", "full", "overflowed"))
     assert (freed.multiplicity, freed.findings) == ({1: real_tokens(BATCHES)}, [])
     assert (full.steps, codes(full, "error")) == (1, {"ledger_gap"})

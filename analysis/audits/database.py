@@ -65,6 +65,9 @@ class RunDatabase:
         db.execute("CREATE TABLE cutoff(until_step BIGINT)")
         db.execute(f"INSERT INTO cutoff VALUES ({_integer(scope.until_step)})")
         self._supply_starts()
+        # Nearly every query joins this, and it would scan all steps each time.
+        db.execute("CREATE TABLE settled_attempts AS FROM attempts")
+        db.execute("CREATE OR REPLACE VIEW attempts AS FROM settled_attempts")
         db.execute(shipped_sql("live_path"))
 
     def add_table(self, name: str, table: pa.Table) -> None:

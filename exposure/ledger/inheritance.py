@@ -82,8 +82,7 @@ class Inheritance:
                 rows = _Rows(files, copy.attempt, link.last_step, self._step, loss, to_copy(row))
                 write_manifest(folder / copy.manifest, row, parts=1)
                 write_part(folder, copy, 0, rows)
-                tables = sorted(TABLES, key=lambda table: table == "steps")
-                names += [copy.manifest, *(copy.sealed(table, 0) for table in tables)]
+                names += [copy.manifest, *copy.part_files(0)]
         return [name for name in names if (folder / name).exists()]
 
     def _renamed(self, attempt: str) -> str:

@@ -47,9 +47,18 @@ class Header(NamedTuple):
         return fields + zlib.crc32(fields).to_bytes(4, "little")
 
 
+def open_journal(path: Path) -> IO[bytes] | None:
+    """None if it is gone. Once open, it stays readable though a seal deletes it."""
+    try:
+        return open(path, "rb", buffering=0)  # unbuffered, because it may be changing
+    except FileNotFoundError:
+        return None
+
+
 def read_header(file: IO[bytes]) -> Header | None:
     for _ in range(3):  # a read may overlap the writer's update
-        data = os.pread(file.fileno(), HEADER_BYTES, 0)
+        file.seek(0)
+        data = file.read(HEADER_BYTES)
         if len(data) == HEADER_BYTES:
             header = Header(*_FIELDS.unpack_from(data)[1:])
             if header.encode() == data:
@@ -101,7 +110,8 @@ class JournalWriter:
             if durable:
                 os.fsync(file.fileno())
                 self._synced = size
-            os.pwrite(file.fileno(), Header(self._synced, size, self._dropped).encode(), 0)
+            file.seek(0)
+            file.write(Header(self._synced, size, self._dropped).encode())
         self.size = size
 
     def mark_incomplete(self, for_good: bool) -> None:

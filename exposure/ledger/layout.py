@@ -44,6 +44,10 @@ class WriterId:
     def sealed(self, table: str, part: int) -> str:
         return f"{table}/{self.stem}-part{part:05d}.parquet"
 
+    def part_files(self, part: int) -> list[str]:
+        """All that it may have. `steps` commits the others, so it comes last."""
+        return [self.sealed(table, part) for table in sorted(TABLES, key="steps".__eq__)]
+
 
 def parse_name(name: str) -> tuple[WriterId, int] | None:
     """The writer and part of one of the ledger's own files."""

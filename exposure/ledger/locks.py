@@ -1,6 +1,5 @@
 """Tells a writer that is alive from one that was killed: the system frees a dead one's lock."""
 
-import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -18,10 +17,12 @@ class WriterLock:
         self.busy = False
         self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
+            import fcntl
+
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             os.stat(self._path)  # gone if its last holder has just finished
             _held.add(self)
-        except OSError as error:
+        except (ImportError, OSError) as error:
             os.close(self._file)
             self.busy = isinstance(error, BlockingIOError | FileNotFoundError)
             if not self.busy:
@@ -54,4 +55,5 @@ def _forget_all() -> None:
         lock._forget()
 
 
-os.register_at_fork(after_in_child=_forget_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_all)

@@ -11,6 +11,7 @@ from ..errors import ExposureError
 from .bucket import Bucket
 from .journal import Header
 from .layout import FOLDERS, parse_name
+from .manifests import read_manifest
 from .pieces import Piece, parse_pieces
 from .staging import staging_folders
 
@@ -48,9 +49,13 @@ def _take_staged(staging: Path, folder: Path) -> None:
 
 
 def _fetch(bucket: Bucket, folder: Path, name: str) -> None:
-    if not (folder / name).exists():  # what is staged is never older
+    if (folder / name).exists():  # what is staged is never older
+        return
+    for _ in range(2):  # a manifest may be replaced while it is read
         with open(folder / name, "wb") as file, suppress(FileNotFoundError):
             file.writelines(bucket.read(name))
+        if not name.startswith("manifest") or read_manifest(folder / name, bucket.url):
+            return
 
 
 def _fetch_journals(bucket: Bucket, folder: Path, pool: ThreadPoolExecutor) -> None:

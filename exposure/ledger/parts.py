@@ -14,7 +14,7 @@ from .layout import WriterId
 from .schema import TABLES
 
 # With these, the memory that a seal needs does not depend on the size of the journal.
-GROUP_ROWS = 1 << 16
+GROUP_ROWS = 1 << 17
 _LOOSE_BATCHES = 64
 
 

@@ -3,7 +3,7 @@
 import glob
 from pathlib import Path
 
-from .journal import JournalReader
+from .journal import JournalReader, open_journal
 from .layout import WriterId, list_parts
 from .manifests import from_copy, read_manifest, write_manifest
 from .parts import write_part
@@ -12,9 +12,7 @@ from .parts import write_part
 def seal(root: Path, writer: WriterId, part: int) -> None:
     """Safe to repeat after a crash at any point: the journal goes last."""
     journal = root / writer.journal(part)
-    try:
-        file = open(journal, "rb")  # noqa: SIM115
-    except FileNotFoundError:
+    if (file := open_journal(journal)) is None:
         return  # The audit reports a part that is neither journalled nor sealed.
     with file:
         write_part(root, writer, part, JournalReader(file))

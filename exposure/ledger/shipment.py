@@ -5,29 +5,32 @@ from contextlib import suppress
 from pathlib import Path
 
 from .bucket import Bucket, chunks_of
-from .journal import HEADER_BYTES, read_header
+from .journal import HEADER_BYTES, open_journal, read_header
 from .layout import VIEWS_FILE, WriterId, list_parts
-from .pieces import Piece, absorb
-from .schema import TABLES
-
-_STEPS_LAST = sorted(TABLES, key=lambda name: name == "steps")
+from .pieces import Piece, absorb, parse_pieces
 
 
 class Shipment:
     """Every step can be repeated, and a file leaves staging only when the bucket has it."""
 
-    def __init__(self, bucket: Bucket, root: Path, writer: WriterId, pieces: list[Piece]) -> None:
+    def __init__(self, bucket: Bucket, root: Path, writer: WriterId) -> None:
         self._bucket, self._root, self._writer = bucket, root, writer
-        self._pieces = [piece for piece in pieces if piece.writer == writer]  # in the bucket
+        self._pieces: list[Piece] = []  # in the bucket
+        self._knows_pieces = False  # a request that failed may still have taken effect
         self._sent: dict[str, bytes] = {}
 
     def announce(self) -> None:
         """As on disk, the journal comes before the first manifest."""
         self._send_journal(0, is_over=False)
         self._send_if_changed(self._writer.manifest)
+        self._knows_pieces = True
 
     def send(self, is_over: bool) -> None:
         """`is_over` says that the writer will add nothing."""
+        if not self._knows_pieces:
+            listed = parse_pieces(self._bucket.names("journal"))
+            self._pieces = [piece for piece in listed if piece.writer == self._writer]
+        self._knows_pieces = False
         self._send_if_changed(self._writer.manifest)
         if self._writer.rank == 0:
             self._send_if_changed(VIEWS_FILE)
@@ -40,6 +43,7 @@ class Shipment:
         for part in {piece.part for piece in self._pieces} - journalled:
             if self._bucket.size(self._writer.sealed("steps", part)) is not None:
                 self._delete([piece for piece in self._pieces if piece.part == part])
+        self._knows_pieces = True
         if is_over and not journalled:
             (self._root / self._writer.manifest).unlink(missing_ok=True)
 
@@ -53,8 +57,7 @@ class Shipment:
             self._sent[name] = data
 
     def _send_part(self, part: int) -> None:
-        names = [self._writer.sealed(table, part) for table in _STEPS_LAST]
-        names = [name for name in names if (self._root / name).exists()]
+        names = [name for name in self._writer.part_files(part) if (self._root / name).exists()]
         for name in names:
             self._bucket.upload(self._root, name)
         for name in names:
@@ -62,9 +65,7 @@ class Shipment:
 
     def _send_journal(self, part: int, is_over: bool) -> bool:
         """False if it has been sealed."""
-        try:
-            file = open(self._root / self._writer.journal(part), "rb")  # noqa: SIM115
-        except FileNotFoundError:
+        if (file := open_journal(self._root / self._writer.journal(part))) is None:
             return False
         with file:
             header = read_header(file)

@@ -9,7 +9,6 @@ from ..errors import ExposureError, warn
 from .bucket import Bucket
 from .layout import FOLDERS, WriterId, list_parts
 from .locks import WriterLock
-from .pieces import parse_pieces
 from .sealing import seal_abandoned
 from .shipment import Shipment
 from .staging import staging_folders
@@ -26,7 +25,7 @@ class Uploader:
 
     def __init__(self, store: Store, bucket: Bucket, writer: WriterId, lock: WriterLock) -> None:
         self._root, self._bucket, self._writer, self._lock = store.local, bucket, writer, lock
-        self._own = Shipment(bucket, store.local, writer, [])
+        self._own = Shipment(bucket, store.local, writer)
         self._wanted, self._closing = threading.Event(), threading.Event()
         self._cause, self._done = "", False
         self._deadline = float("inf")
@@ -53,7 +52,7 @@ class Uploader:
                 sizes.append(path.stat().st_size)
         warn(
             f"The upload to {self._bucket.url} is unfinished ({self._cause or 'it is too slow'}). "
-            f"{len(sizes)} file(s), {sum(sizes) / 1e6:.1f} MB, wait in {self._root}. Audits on "
+            f"{len(sizes)} file(s), {sum(sizes):,} bytes, wait in {self._root}. Audits on "
             "this machine read them, and the next Recorder for that URL here uploads them."
         )
 
@@ -116,5 +115,4 @@ class Uploader:
             if lock.held:
                 with suppress(OSError):  # on a full disk, its journal goes as it is
                     seal_abandoned(root, writer)
-                pieces = parse_pieces(self._bucket.names("journal"))
-                Shipment(self._bucket, root, writer, pieces).send(is_over=True)
+                Shipment(self._bucket, root, writer).send(is_over=True)

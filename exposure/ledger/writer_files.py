@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from .journal import JournalReader, Loss
+from .journal import JournalReader, Loss, open_journal
 from .layout import WriterId
 from .manifests import Manifest, from_copy, read_manifest
 from .parts import Part, read_part, write_part
@@ -94,9 +94,7 @@ def _read_parts(
 def _add_journal(
     files: WriterFiles, root: Path, writer: WriterId, part: int, place_for: PlaceFor
 ) -> bool:
-    try:
-        file = open(root / writer.journal(part), "rb")  # noqa: SIM115
-    except FileNotFoundError:
+    if (file := open_journal(root / writer.journal(part))) is None:
         return False
     with file:
         journal = JournalReader(file)
