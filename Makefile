@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/exposure demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -17,10 +17,14 @@ lint: .venv/installed-dev
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/auditing.py
-	$(BIN)/pip install --quiet tokengrams==0.3.3
+	$(BIN)/pip install --quiet rensa==0.5.0 tokengrams==0.3.3
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/corpus.py
 	$(BIN)/python benchmarks/large_corpus.py
+	$(BIN)/python benchmarks/passages.py
+	$(BIN)/python benchmarks/near_duplicates.py
+	$(BIN)/python benchmarks/heldout.py
+	$(BIN)/python benchmarks/durability.py
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

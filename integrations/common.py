@@ -40,10 +40,6 @@ def open_recorder(
     return rec
 
 
-def follows_a_launch(rec: Recorder) -> bool:
-    return rec._log.writer.id.ordinal > 1
-
-
 def with_coordinates(options: Mapping[str, Any], found: Mapping[str, int]) -> dict[str, Any]:
     """The framework's data-parallel position, unless the user gave one."""
     given = any(options.get(name) is not None for name in ("rank", "world_size", "mesh"))
@@ -72,10 +68,10 @@ class Feed:
         self._source = WrappedIterator((), self, None)
 
     def offer(self, rec: Recorder, batch: Any) -> None:
-        rec._intake.offered(batch, self._source)
+        rec.listener.offered(batch, self._source)
 
     def end_pass(self, rec: Recorder) -> None:
-        rec._intake.abandoned(self._source.loader_pass)
+        rec.listener.abandoned(self._source.loader_pass)
         self._source = WrappedIterator((), self, None)
 
     def offered(self, batch: Any, source: WrappedIterator) -> None:

@@ -159,11 +159,13 @@ def test_updates_that_the_scaler_skips(run, fused):
     assert result.D_total == EPOCH - result.skipped_tokens
 
 
-@pytest.mark.xfail(raises=ValueError, reason="MethodTap hides the signature of zero_grad")
 def test_zero_grad_with_an_argument(run):
     loop = Loop(run)
     try:
-        loop.optimizer.zero_grad(set_to_none=True)  # Accelerate reads the method's signature
+        weight = next(loop.model.parameters())
+        weight.grad = torch.ones_like(weight)
+        loop.optimizer.zero_grad(set_to_none=False)  # Accelerate reads the method's signature
+        assert weight.grad.count_nonzero() == 0
     finally:
         loop.finish()
 

@@ -224,3 +224,10 @@ def test_a_long_run_reads_every_kind_of_tensor_alike(run):
     query = "SELECT step, row, hash, length, target_starts, target_stops FROM segments ORDER BY ALL"
     assert sql(run, query) == sql(run.parent / "plain", query)
     assert audit(run).D_total == real_tokens(batches)
+
+
+def test_delimiters_at_the_ends_of_a_packed_row_are_not_padding(run):
+    ids = torch.tensor([[1, 5, 6, 1, 1, 7, 8, 1], [1, 5, 1, 1, 9, 1, 1, 1]])
+    positions = torch.tensor([[0, 1, 2, 3, 0, 1, 2, 3], [0, 1, 2, 0, 1, 2, 0, 1]])
+    batch = {"input_ids": ids, "labels": ids.masked_fill(ids == 1, -100), "position_ids": positions}
+    assert record(run, [batch], eos_id=1, bos_id=1, pad_id=1).D_total == 8 + 6

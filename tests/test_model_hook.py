@@ -163,6 +163,17 @@ def test_windows_shifted_in_the_loop_count_their_inputs(run):
     assert column(run, "SELECT [start, stop] FROM coverage", basis="loss") == [[1, 33]]
 
 
+def test_rows_truncated_in_the_loop_lose_their_labels_too(run):
+    model, optimizer = trainable()
+    with Recorder(run, model=model, optimizer=optimizer) as rec:
+        for batch in rec.wrap(BATCHES):
+            model(batch["input_ids"][:, :8]).square().mean().backward()
+            update(optimizer)
+    result = audit(run)
+    assert result.loss_tokens == sum(int((b["labels"][:, 1:8] >= 0).sum()) for b in BATCHES)
+    assert "labels_truncated" in codes(result, "info")
+
+
 def test_labels_made_in_the_loop_override_the_loaders(run):
     model, optimizer = trainable()
     with Recorder(run, model=model, optimizer=optimizer) as rec:

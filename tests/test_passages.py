@@ -279,6 +279,30 @@ def test_passages_stand_beside_other_identities(tmp_path):
     assert f"As passages {truth.unique:,}" in " ".join(cli("audit", tmp_path / name).stdout.split())
 
 
+@pytest.mark.parametrize("count", [1, 1.5, 4])
+def test_whole_documents_packed_anew_into_padded_rows(tmp_path, count):
+    documents, truth = text("prose", 60_000)
+
+    def packed(documents, _, rng):
+        groups = np.array_split(rng.permutation(len(documents)), len(documents) // 4)
+        rows = [np.concatenate([documents[i] for i in group], 1) for group in groups]
+        return workloads.padded(rows, 4096)
+
+    result = train(tmp_path / "a", truth, epochs(packed, documents, 0, count))
+    assert result.identity == ("document" if count == 1 else "passage")
+    assert result.passages["unique"] == pytest.approx(truth.unique, rel=0.01)
+    assert count == 1 or result.D_unique == result.passages["unique"]
+    told = train(tmp_path / "b", truth, epochs(packed, documents, 0, count), identity="document")
+    assert told.identity == "document"
+
+
+def test_turns_that_end_in_the_eos_leave_a_chat_its_identity(run):
+    documents = corpora.chat(turn_end=(EOS,))
+    rows = workloads.padded(workloads.traced(documents), 256)
+    result = train(run, Truth(documents), [rows, rows])
+    assert (result.identity, result.epochs) == ("document", 2.0)
+
+
 def test_truncation_and_padding_to_the_longest_row(run):
     documents, truth = text("prose", 60_000)
     rng = np.random.default_rng(0)

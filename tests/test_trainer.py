@@ -107,16 +107,7 @@ def test_flattened_rows_with_no_boundaries_are_not_taken_for_examples(run, tmp_p
     assert result.D_unique_low <= sum(TWO_EPOCHS[2].values()) <= result.D_unique_high
 
 
-@pytest.mark.parametrize(
-    "field",
-    [
-        "shift_labels",
-        pytest.param(
-            "labels",
-            marks=pytest.mark.xfail(strict=True, reason="observe ignores that the model shifts"),
-        ),
-    ],
-)
+@pytest.mark.parametrize("field", ["shift_labels", "labels"])
 def test_labels_that_are_already_shifted(run, tmp_path, field):
     windows = torch.arange(5, 49).reshape(4, 11)
     rows = [{"input_ids": row[:-1], "labels": row[:-1], field: row[1:]} for row in windows]

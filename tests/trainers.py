@@ -177,11 +177,8 @@ def counts(result):
 
 
 def figures(result):
-    """An audit, less what tells the launches apart.
-
-    That includes the sketch's bounds, as each attempt learns anew which row edges are cuts.
-    """
-    apart = ("run", "manifest", "rolled_back_tokens", "passages")
+    """An audit, less what tells the launches apart."""
+    apart = ("run", "manifest", "rolled_back_tokens")
     return {name: value for name, value in dataclasses.asdict(result).items() if name not in apart}
 
 

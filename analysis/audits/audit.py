@@ -21,7 +21,7 @@ from .gaps import find_gaps
 from .leaks import heldout_summary
 from .manifest import run_manifest
 from .result import Audit
-from .sketched import sketched_support
+from .sketched import is_repacked, sketched_support
 
 _BY_SEVERITY = ("error", "warning", "info")
 
@@ -50,11 +50,11 @@ def audit(
             known = corpora(ledger)
             join_corpora(ledger, known)
             counts["passages"] = estimate(ledger, counts, gaps.tokens)
-            if counts["identity"] == "passage":
+            found = {} if counts["identity"] == "passage" else support(ledger, known, gaps.tokens)
+            if not found or is_repacked(ledger, counts, found):
                 total = counts["D_total" if basis == "input" else "loss_tokens"]
-                counts |= sketched_support(counts["passages"], total)
-            else:
-                counts |= support(ledger, known, gaps.tokens)
+                found = sketched_support(counts["passages"], total)
+            counts |= found
             counts["clusters"], on_clusters = cluster_counts(ledger, known, counts)
             counts["heldout"], on_heldout = heldout_summary(ledger)
             findings = [

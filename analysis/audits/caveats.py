@@ -19,6 +19,12 @@ _NOTES: dict[str, tuple[Severity, str, str]] = {
         "Batches had no labels, so plain next-token loss was assumed.",
         "If the loss is another, put its labels in the batch, or supply them with read_batch=.",
     ),
+    Note.LABELS_TRUNCATED: (
+        "info",
+        "The model was given only the first columns of batches, and no labels. The labels were "
+        "assumed to be cut to the same columns.",
+        "Pass the labels to the model, or call rec.observe(batch) with what the loss sees.",
+    ),
     Note.PAD_IS_DELIMITER: (
         "info",
         "The pad id is also EOS or BOS, and batches had no mask or labels. The first pad after a "

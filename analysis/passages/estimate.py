@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from exposure.ledger.notes import Note
-from exposure.sketch.design import MOST_ODDS, ROW_WINDOWS, Sample, credit
+from exposure.sketch.design import MOST_ODDS, Sample, credit
 
 from ..audits.database import RunDatabase
 from .doubts import Doubt
@@ -40,7 +40,7 @@ class Range:
 
 def estimate(run: RunDatabase, counts: Mapping[str, Any], gap_tokens: int) -> dict[str, Any] | None:
     """The audit's `passages`. None for a run that has no tokens, or no sketch."""
-    rows = row_totals(run, ROW_WINDOWS)
+    rows = row_totals(run)
     if not rows.windows:
         return None
     total, window = counts["D_total"], rows.windows[0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from exposure.kernels import Array
-from exposure.sketch.design import EVERY_HASH, OFFSETS, SAMPLED_ROWS, SIZES, Sample
+from exposure.sketch.design import EVERY_HASH, OFFSETS, SAMPLED_ROWS, SIZES, Sample, is_short
 
 from ..audits.database import RunDatabase
 
@@ -56,7 +56,7 @@ def passages(run: RunDatabase, sample: Sample) -> Passages:
     return Passages(rate, hashes, weights, offsets, odds * (offsets < OFFSETS), odds, times)
 
 
-def row_totals(run: RunDatabase, row_windows: int) -> RowTotals:
+def row_totals(run: RunDatabase) -> RowTotals:
     columns = "max(length), max(window_size), bool_and(cut), max(boundaries), min(lost), "
     rate, (_, length, window, cut, boundaries, lost, expected) = _merge(
         run, "sampled_rows", columns + "max(expected_lost)::DOUBLE", SAMPLED_ROWS
@@ -68,7 +68,7 @@ def row_totals(run: RunDatabase, row_windows: int) -> RowTotals:
         [size for (size,) in windows],
         length.sum() / rate,
         boundaries.sum() / rate,
-        length[cut & (length < row_windows * window - 1)].sum() / rate,
+        length[is_short(cut, length, window)].sum() / rate,
         (lost[unseen].sum() if expected_lost else lost.sum()) / rate,
         lost[~unseen].sum() / expected_lost if expected_lost else 1.0,
     )

@@ -20,7 +20,7 @@ _MARK_SHARE, _TEMPLATE_SHARE, _LONGEST_MARK = 0.05, 0.25, 2
 
 class Insertions:
     def __init__(self, special_ids: Iterable[int]) -> None:
-        self._known = [(token,) for token in dict.fromkeys(special_ids) if token >= 0]
+        self._known: list[tuple[int, ...]] = [(t,) for t in dict.fromkeys(special_ids) if t >= 0]
         self._seen: Counter[tuple[int, ...]] = Counter()
         self._pieces = 0
         self.strings = self._packed()

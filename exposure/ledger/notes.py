@@ -14,6 +14,7 @@ class Note(str, Enum):
     UNHASHED_INPUTS = "unhashed_inputs"
     UNMATCHED_FORWARD = "unmatched_forward"
     LOOKALIKE_DATASETS = "lookalike_datasets"
+    LABELS_TRUNCATED = "labels_truncated"
     BAD_SPANS = "bad_spans"
 
 

@@ -60,6 +60,7 @@ MANIFEST = pa.schema(
         ("mixture_hash", pa.string()),
         ("heldout_hash", pa.string()),
         ("config", pa.string()),
+        ("identity", pa.string()),
         ("suspected_eos_id", pa.int64()),
     ]
 )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +78,14 @@ class Digester:
         self._judge = RowJudge(conventions.eos_id, conventions.bos_id)
         self._kind: type | None = None
 
+    def memory(self) -> list[Any]:
+        """What it has learned of the run's batches, which holds for every rank."""
+        return [self._judge.memory(), self._sketch.memory()]
+
+    def recall(self, memory: list[Any]) -> None:
+        self._judge.recall(memory[0])
+        self._sketch.recall(memory[1])
+
     def digest(self, batch: TokenBatch | ExampleBatch) -> Digest:
         self._kind = self._kind or type(batch)
         if not isinstance(batch, self._kind):
@@ -99,7 +108,7 @@ class Digester:
         rows = scan_rows(
             ids,
             labels,
-            self._mask(batch, ids, labels, notes),
+            self._mask(batch, ids, labels, positions, notes),
             positions,
             terms,
             batch.fed,
@@ -159,12 +168,14 @@ class Digester:
             labels = _ignore(labels, batch.loss_mask == 0)
         return ids, labels, int(reading.layout), reading
 
-    def _mask(self, batch: TokenBatch, ids: Array, labels: Array, notes: set[Note]) -> Array:
+    def _mask(
+        self, batch: TokenBatch, ids: Array, labels: Array, positions: Array, notes: set[Note]
+    ) -> Array:
         if batch.attention_mask is not None:
             return batch.attention_mask
         pad_id, is_delimiter = self._conventions.pad_id, self._conventions.pad_is_delimiter
         if pad_id >= 0:
-            mask = mask_from_pad_id(ids, labels, pad_id, is_delimiter)
+            mask = mask_from_pad_id(ids, labels, positions, pad_id, is_delimiter)
             if not mask.all():
                 if is_delimiter and not labels.size:
                     notes.add(Note.PAD_IS_DELIMITER)

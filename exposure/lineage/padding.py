@@ -10,7 +10,9 @@ _SUSPECT_UNLABELLED_RUN = 4
 
 
 @kernel
-def mask_from_pad_id(ids: Array, labels: Array, pad_id: int, is_delimiter: bool) -> Array:
+def mask_from_pad_id(
+    ids: Array, labels: Array, positions: Array, pad_id: int, is_delimiter: bool
+) -> Array:
     """0 on each row's leading and trailing run of unlabelled `pad_id`."""
     mask = np.ones(ids.shape, np.int32)
     rows, width = ids.shape
@@ -24,6 +26,11 @@ def mask_from_pad_id(ids: Array, labels: Array, pad_id: int, is_delimiter: bool)
             # No labels tell the text's own delimiter from padding, and a stream must stay whole.
             stop = min(stop + 1, width)
             first = 0 if first == 1 else first
+        elif is_delimiter and positions.size and stop and (positions[row, 1:stop] == 0).any():
+            # In a packed row, a delimiter that is numbered with a document belongs to it.
+            goes_on = stop < width and positions[row, stop] == positions[row, stop - 1] + 1
+            stop += goes_on and ids[row, stop - 1] != pad_id
+            first -= first > 0 and positions[row, first - 1] == 0 and positions[row, first] == 1
         mask[row, :first] = 0
         mask[row, stop:] = 0
     return mask

@@ -3,6 +3,8 @@
 Only whole examples may be identified by content hash. The audit weighs the evidence over the run.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..kernels import Array, kernel
@@ -22,6 +24,12 @@ class RowJudge:
         self._delimiters = np.zeros((2, 3), np.int64)  # how documents end, and how they begin
         self._head = np.full(_HEAD, -1, np.int32)
         self._width: int | None = None
+
+    def memory(self) -> list[Any]:
+        return [self._width, self._delimiters.tolist()]
+
+    def recall(self, memory: list[Any]) -> None:
+        self._width, self._delimiters[:] = memory
 
     def judge(self, rows: Rows, width: int, positions: Array, causal: bool) -> Array:
         resized = self._width not in (None, width)

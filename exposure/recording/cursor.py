@@ -10,20 +10,19 @@ from ..alignment.aligner import Aligner
 from ..checks import whole_number
 from ..errors import ExposureError
 from ..ledger.schema import FORMAT_VERSION, require_readable
-from ..sketch.sketch import Sketch
+from ..lineage.digest import Digester
 
 
 def make_cursor(
-    manifest: Mapping[str, Any], step: int, sketch: Sketch, aligner: Aligner | None
+    manifest: Mapping[str, Any], step: int, digester: Digester, aligner: Aligner | None
 ) -> dict[str, Any]:
-    memory = "" if aligner is None else json.dumps(aligner.memory())
     return {
         "format_version": FORMAT_VERSION,
         "attempt": manifest["attempt"],
         "step": step,
         "counted_from": manifest.get("counted_from") or "",
-        "passage_window": sketch.window or 0,
-        "alignment": f"{_seal(manifest, memory)} {memory}",
+        "reading": _sealed(digester.memory(), []),
+        "alignment": _sealed(aligner and aligner.memory(), _owner(manifest)),
     }
 
 
@@ -43,16 +42,33 @@ def cursor_columns(state: Any) -> dict[str, Any]:
 
 
 def recall(
-    state: Mapping[str, Any], manifest: Mapping[str, Any], sketch: Sketch, aligner: Aligner | None
+    state: Mapping[str, Any],
+    manifest: Mapping[str, Any],
+    digester: Digester,
+    aligner: Aligner | None,
 ) -> None:
     """Go on reading batches as the earlier attempt would have."""
-    sketch.window = sketch.window or int(state.get("passage_window", 0)) or None
-    seal, _, memory = state.get("alignment", "").partition(" ")
-    # One rank's cursor often serves all, but its last row was not theirs.
-    if aligner is not None and seal == _seal(manifest, memory):
-        aligner.recall(json.loads(memory))
+    if memory := _unsealed(state.get("reading", ""), []):
+        digester.recall(memory)
+    if aligner and (memory := _unsealed(state.get("alignment", ""), _owner(manifest))):
+        aligner.recall(memory)
 
 
-def _seal(manifest: Mapping[str, Any], memory: str) -> str:
-    owner = [manifest.get(name) for name in ("rank", "world_size", "corpus_hash")]
-    return f"{zlib.crc32(f'{__version__} {owner} {memory}'.encode()):08x}"
+def _owner(manifest: Mapping[str, Any]) -> list[Any]:
+    """One rank's cursor often serves all, but its last row was not theirs."""
+    return [manifest.get(name) for name in ("rank", "world_size", "corpus_hash")]
+
+
+def _sealed(memory: Any, owner: list[Any]) -> str:
+    text = json.dumps(memory)
+    return f"{_seal(text, owner)} {text}"
+
+
+def _unsealed(sealed: str, owner: list[Any]) -> Any:
+    """None if another version or owner wrote it. Kernels trust what it holds."""
+    seal, _, text = sealed.partition(" ")
+    return json.loads(text) if seal == _seal(text, owner) else None
+
+
+def _seal(text: str, owner: list[Any]) -> str:
+    return f"{zlib.crc32(f'{__version__} {owner} {text}'.encode()):08x}"

@@ -94,8 +94,7 @@ class DatasetIndex:
         self._sources: dict[int, Source] = {}
         self._seen: Counter[str] = Counter()
         self._add_sources(self._dataset)
-        sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
-        sharded = hasattr(sampler, "num_replicas") or isinstance(self._dataset, Subset)
+        sharded = _is_sharded(loader) or isinstance(self._dataset, Subset)
         self._maybe_rank_local = world_size > 1 and not sharded
 
     def locate(self, drawn: Any, size: int) -> Draw | None:
@@ -128,6 +127,14 @@ class DatasetIndex:
             self._seen[key] += 1  # parts of one ConcatDataset are different data
             key += f"/{self._seen[key]}"
         return Source(label, key, None if self._name or content else _handle(dataset))
+
+
+def _is_sharded(drawer: Any) -> bool:
+    """Whether a loader or sampler, or one inside it, deals one dataset out among the ranks."""
+    if hasattr(drawer, "num_replicas") or hasattr(drawer, "num_processes"):
+        return True
+    inner = (getattr(drawer, name, None) for name in ("batch_sampler", "sampler"))
+    return any(_is_sharded(sampler) for sampler in inner if sampler is not None)
 
 
 def _resolve(dataset: Any, indices: Array) -> tuple[Array, Array]:

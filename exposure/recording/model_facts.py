@@ -50,8 +50,10 @@ def count_parameters(model: torch.nn.Module) -> int | None:
 
 def shifts_its_labels(model: torch.nn.Module) -> bool:
     """Hugging Face causal models do, whatever the labels they are given."""
+    model = innermost(model)
+    model = model.get_base_model() if hasattr(type(model), "get_base_model") else model  # type: ignore[operator]
     return any(
         kind.__module__.startswith("transformers.")
         and kind.__name__.endswith(("ForCausalLM", "LMHeadModel"))
-        for kind in type(innermost(model)).__mro__
+        for kind in type(model).__mro__
     )

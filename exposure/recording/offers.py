@@ -44,7 +44,7 @@ class Offers:
 
     def observed(self, given: TokenFields | Glimpse) -> TokenBatch | ExampleBatch:
         if isinstance(given, TokenFields):
-            return _token_batch(given)
+            return self._for_model(given)
         batch = given.batch
         if batch.units is not None or batch.spans is not None or not self._examples:
             return batch
@@ -62,10 +62,14 @@ class Offers:
             return Match(*self._tokens.match_by_order())
         return Match(inputs.batch)
 
+    def _for_model(self, fields: TokenFields) -> TokenBatch:
+        batch = _token_batch(fields)
+        if self._model_shifts_labels and batch.layout == Layout.UNSHIFTED:
+            batch.layout_known = True
+        return batch
+
     def _forwarded_tokens(self, inputs: TokenFields) -> Match:
-        forward = _token_batch(inputs)
-        if self._model_shifts_labels and forward.layout == Layout.UNSHIFTED:
-            forward.layout_known = True
+        forward = self._for_model(inputs)
         if self._shared & {"sequence", "unknown"}:
             if self._tokens and (match := self._tokens.match_shard(forward.ids)):
                 return Match(*match)

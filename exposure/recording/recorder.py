@@ -23,7 +23,7 @@ from .cursor import cursor_columns, make_cursor, recall
 from .intake import Intake
 from .late import late_number
 from .launch import SilentWriter, find_launch
-from .loader import wrap_loader
+from .loader import Listener, wrap_loader
 from .model_facts import count_parameters, model_facts, shifts_its_labels
 from .model_hooks import ModelHooks
 from .offers import Offers
@@ -96,15 +96,15 @@ class Recorder:
         counts = {"eos_id": eos_id, "bos_id": bos_id, "pad_id": pad_id}
         counts |= {"n_params": n_params, "active_params": active_params}
         self._manifest = options.manifest_columns(facts, counts, flops_per_token, config)
-        self._manifest |= launch.columns()
+        self._manifest |= launch.columns() | {"identity": identity}
         conventions = options.conventions(self._manifest, ignore_index, label_layout, identity)
-        digester, watch = self._make_digester(conventions, window, heldout)
+        self._digester, watch = self._make_digester(conventions, window, heldout)
 
         self._restarts = 0
         writer = self._writer(self._beginning(start, parent))
         self._log = StepLog(writer, self._sketch, self.corpus, watch)
         offers = Offers(model is not None and shifts_its_labels(model), launch.shared)
-        self._tally = Tally(digester, self._log, offers, len(optimizers))
+        self._tally = Tally(self._digester, self._log, offers, len(optimizers))
         self._intake = intake = Intake(
             self._tally,
             has_model=model is not None,
@@ -123,6 +123,16 @@ class Recorder:
             self._hooks.append(ModelHooks(model, intake))
         self._process = os.getpid()
         atexit.register(self._finish)
+
+    @property
+    def listener(self) -> Listener:
+        """For adapters, whose framework iterates the loader and only shows them its batches."""
+        return self._intake
+
+    @property
+    def is_relaunch(self) -> bool:
+        """Whether the ledger already held an attempt."""
+        return self._log.writer.id.ordinal > 1
 
     def observe(self, batch: Any, *, spans: Any = None, ids: Any = None) -> None:
         """This micro-batch is being trained on. Calling this turns automatic observation off.
@@ -242,7 +252,7 @@ class Recorder:
 
     def _cursor(self) -> dict[str, Any]:
         manifest = self._log.writer.manifest
-        return make_cursor(manifest, self._updates.step, self._sketch, self._aligner)
+        return make_cursor(manifest, self._updates.step, self._digester, self._aligner)
 
     def _resume(self, cursor: dict[str, Any], state: Mapping[str, Any]) -> None:
         self._tally.flush()
@@ -257,7 +267,7 @@ class Recorder:
         else:
             writer.amend_manifest(**cursor)
         self._log.begin(writer)
-        recall(state, self._manifest, self._sketch, self._aligner)
+        recall(state, self._manifest, self._digester, self._aligner)
 
     def _finish(self) -> None:
         if self._intake.closed or os.getpid() != self._process:  # a fork has no worker

@@ -31,14 +31,15 @@ class MethodTap:
     def __init__(self, owner: object, name: str, around: Callable[..., Any]) -> None:
         self._owner, self._name, self._around = owner, name, around
         self._shadowed = vars(owner).get(name)
-        self._method = getattr(owner, name)
+        # Under this name, `inspect` shows the method's signature, which Accelerate reads.
+        self.__wrapped__ = getattr(owner, name)
         self._active = True
         vars(owner)[name] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._active:
-            return self._around(self._method, *args, **kwargs)
-        return self._method(*args, **kwargs)
+            return self._around(self.__wrapped__, *args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial, (getattr(type(self._owner), self._name), self._owner)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..hashing import content_hash
 from ..kernels import Array
+from ..ledger.notes import Note
 from ..lineage.batch import IGNORED, PER_TOKEN_FIELDS, TokenBatch
 from .guessing import doubt, pick_by_order
 from .loader import Pass
@@ -148,8 +149,13 @@ def _overlay(batch: TokenBatch, forward: TokenBatch) -> TokenBatch:
     batch.fed = fed = forward.fed
     batch.notes |= forward.notes
     added = [n for n in PER_TOKEN_FIELDS if getattr(forward, n) is not None]
-    if any(getattr(batch, name) is None for name in added) and fed < batch.ids.shape[1]:
-        # Only the forward knows the padding, so nothing can be said of the columns it lacks.
+    width = batch.ids.shape[1]
+    # One column less is a shift. More is a truncation, which a loop does to its labels too.
+    is_truncated = fed < width - 1 and batch.labels is not None and not forward.labelled
+    if is_truncated:
+        batch.notes |= {Note.LABELS_TRUNCATED}
+    # Where only the forward knows the padding, nothing can be said of the columns it lacks.
+    if is_truncated or (fed < width and any(getattr(batch, name) is None for name in added)):
         for name in ("ids", "labels", *PER_TOKEN_FIELDS):
             if (matrix := getattr(batch, name)) is not None:
                 setattr(batch, name, np.ascontiguousarray(matrix[:, :fed]))

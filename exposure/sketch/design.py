@@ -39,5 +39,9 @@ def credit(odds: Array, offsets: Array) -> Array:
     return np.asarray(1 - (-odds) ** np.maximum(offsets, 1))
 
 
+def is_short(cut: Array, lengths: Array, window: int | Array) -> Array:
+    return np.asarray(cut & (lengths < ROW_WINDOWS * window - 1))  # shifting takes one token
+
+
 def edge_gram(window: int) -> int:
     return max(window // 8, 1)

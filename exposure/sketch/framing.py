@@ -53,6 +53,12 @@ class EdgeJudge:
         self._identity = identity
         self._widest = self._rows = self._ended = 0
 
+    def memory(self) -> list[int]:
+        return [self._widest, self._rows, self._ended]
+
+    def recall(self, memory: list[int]) -> None:
+        self._widest, self._rows, self._ended = memory
+
     def judge(self, rows: Rows, width: int, verdicts: Array) -> Array:
         if self._identity is not None:
             kind = OWN_EDGES if self._identity == "document" else CUT_EDGES

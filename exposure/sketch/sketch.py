@@ -8,7 +8,17 @@ import pyarrow as pa
 from ..corpus.keys import ROLL
 from ..kernels import Array
 from ..lineage.rows import Rows
-from .design import EVERY_HASH, MOST_ODDS, SAMPLED_ROWS, SIZES, WINDOW, Sample, credit, edge_gram
+from .design import (
+    EVERY_HASH,
+    MOST_ODDS,
+    SAMPLED_ROWS,
+    SIZES,
+    WINDOW,
+    Sample,
+    credit,
+    edge_gram,
+    is_short,
+)
 from .framing import EdgeJudge, choose_window, delimiters
 from .joins import JoinWatch
 from .keeper import Keeper, Kept
@@ -34,7 +44,7 @@ class Sketch:
         self, eos_id: int, bos_id: int, identity: str | None, window: int | None, world_size: int
     ) -> None:
         self._ids, self._judge = delimiters(eos_id, bos_id), EdgeJudge(identity)
-        self.window, self._share = window, 1 if world_size <= _FEW_RANKS else 4
+        self._window, self._share = window, 1 if world_size <= _FEW_RANKS else 4
         self.restart()
 
     def restart(self) -> None:
@@ -56,6 +66,14 @@ class Sketch:
         self._kept: dict[Sample, list[Kept]] = {sample: [] for sample in Sample}
         self._kept_rows: list[Kept] = []
         self._open_tokens = self._waiting_passages = 0
+        self._short_lead = 0  # tokens in rows that are cut too short, less those in the others
+
+    def memory(self) -> list[Any]:
+        return [self._window, self._judge.memory()]
+
+    def recall(self, memory: list[Any]) -> None:
+        self._window = self._window or memory[0]
+        self._judge.recall(memory[1])
 
     def draw(
         self, rows: Rows, shape: tuple[int, ...], verdicts: Array, segment_hashes: Array
@@ -63,7 +81,7 @@ class Sketch:
         """Changes no sample, because the batch may never be part of an update."""
         if not rows.fed_tokens:
             return None
-        window = self.window = self.window or choose_window(rows, shape)
+        window = self._window = self._window or choose_window(rows, shape)
         ceiling = EVERY_HASH * _MOST_WAITING // max(self._open_tokens, _MOST_WAITING)
         self._open_tokens += rows.fed_tokens
         distinct, _, hot, edge = (keeper.threshold for keeper in self._keepers.values())
@@ -108,7 +126,7 @@ class Sketch:
         if rows:
             tables["sampled_rows"] = columns = self._columns(rows)
             columns["cut"] = columns.pop("row_offset") != UNCUT
-            columns["window_size"] = np.full(len(columns["cut"]), self.window, np.int32)
+            columns["window_size"] = np.full(len(columns["cut"]), self._window, np.int32)
         return tables
 
     def repetition(self) -> float | None:
@@ -116,7 +134,7 @@ class Sketch:
         self._admit()
         counted = self._keepers[Sample.COUNTED]
         passages, offsets, seen = counted.held()
-        if not len(passages) or passages["odds"].mean() > MOST_ODDS:
+        if not len(passages) or self._short_lead > 0:
             return None
         tokens = np.maximum(passages["weight"], EVERY_HASH / counted.threshold)
         odds = np.minimum(passages["odds"], MOST_ODDS)
@@ -135,7 +153,10 @@ class Sketch:
             keeper.threshold = min(keeper.threshold, *ceilings)
             self._kept[sample] += keeper.admit(*(edges if sample == Sample.EDGE else passages))
         self._kept_rows += self._rows.admit(*rows)
-        self.joins.add(passages[0], self.window or WINDOW)
+        window, lengths = self._window or WINDOW, rows[0]["length"]
+        self.joins.add(passages[0], window)
+        short = is_short(rows[0]["row_offset"] != UNCUT, lengths, window)
+        self._short_lead += int(2 * lengths[short].sum() - lengths.sum())
 
     @staticmethod
     def _columns(parts: list[Kept]) -> dict[str, Any]:

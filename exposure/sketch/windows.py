@@ -116,7 +116,7 @@ def _is_foreign(token: int, largest: np.int32, settings: Settings) -> bool:
     """In a larger vocabulary, a well-known id is an ordinary token."""
     for i in range(len(settings.guesses)):
         if token == settings.guesses[i]:
-            return largest > settings.last_ids[i]
+            return bool(largest > settings.last_ids[i])
     return False
 
 
