@@ -67,7 +67,7 @@ class Bucket:
 
     @property
     def folder_name(self) -> str:
-        """The same for every spelling of the URL, and different for every ledger."""
+        """Depends on the endpoint and the prefix, and not on the keys."""
         host = self._options.get("endpoint_override", "").rpartition("://")[2].rstrip("/")
         digest = hashlib.blake2b(f"{host}/{self._prefix}".encode(), digest_size=6).hexdigest()
         return f"{re.sub(r'[^A-Za-z0-9_.]+', '-', self._prefix)[-80:]}-{digest}"

@@ -96,7 +96,7 @@ class Uploader:
             except Exception as error:  # The thread must outlive anything.
                 errors.append(error)
         self._cause = self._bucket.cause(errors[-1]) if errors else ""
-        if errors and not self._warned and not is_last:
+        if errors and not self._warned and not self._closing.is_set():
             warn(
                 f"Cannot upload to {self._bucket.url} ({self._cause}). Training goes on, uploads "
                 f"are retried, and the ledger waits in {self._root}."
