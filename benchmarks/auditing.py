@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from exposure.analysis import audit
 from exposure.ledger.schema import STEP_COUNTS, TABLES
+from exposure.ledger.store import open_store
 from exposure.ledger.writer import LedgerWriter
 
 SPANS_PER_STEP = 1000
@@ -28,7 +29,7 @@ def write_ledger(folder: Path, spans: int) -> None:
     sources = {name: {"unique_tokens": 1 << 40} for name in SOURCES}
     corpus = {"sources": sources, "unique_tokens": 1 << 42, "shortest_piece": 33}
     manifest |= {"corpus": json.dumps(corpus), "corpus_hash": "0"}
-    writer = LedgerWriter(folder, manifest)
+    writer = LedgerWriter(open_store(folder), manifest)
     steps = spans // SPANS_PER_STEP
     for first in range(1, steps + 1, 500):
         numbers = np.arange(first, min(first + 500, steps + 1))

@@ -37,7 +37,7 @@ def test_the_worked_queries(run):
 
 
 @pytest.mark.parametrize(
-    ("name", "terms"),
+    ("names", "terms"),
     [
         ("recording.md", set(inspect.signature(Recorder).parameters) - {"path"}),
         ("audit.md", {note.value for note in Note}),
@@ -46,11 +46,12 @@ def test_the_worked_queries(run):
             {field.name for field in dataclasses.fields(Audit)} - {"run", "findings", "manifest"},
         ),
         ("ledger.md", set(MANIFEST.names)),
-        ("ledger.md", {n for t in TABLES for n in TABLES[t].names}),
+        ("ledger.md heldout.md", {n for t in TABLES for n in TABLES[t].names}),
     ],
 )
-def test_every_name_is_documented(name, terms):
-    assert not terms - set(re.findall(r"`(\w+)`", page(name)))
+def test_every_name_is_documented(names, terms):
+    text = "".join(map(page, names.split()))
+    assert not terms - set(re.findall(r"`(\w+)`", text))
 
 
 def test_links_lead_somewhere():

@@ -97,6 +97,7 @@ def test_how_much_how_often_and_when(run):
     assert found(leaks(run), *keys) == {0: ("exact", 60, 3, [1, 4, 6]), 1: ("exact", 60, 1, [2])}
     assert [(i["item"], i["share"], i["steps"]) for i in leaks(run).overlaps] == [(2, 0.5, [5])]
     assert found(leaks(run, until_step=1), *keys) == {0: ("exact", 60, 1, [1])}
+    assert "short_run" in codes(leaks(run, until_step=7))
     printed = cli("leaks", run).stdout
     assert "heldout#0: 60 of 60 tokens, 3x, at step 1, 4, 6" in printed
     assert "2 of 8" in " ".join(cli("audit", run).stdout.split())
@@ -244,7 +245,12 @@ def test_text_files_and_an_index_as_the_set(run, tmp_path):
 
 
 def test_bad_input(run, tmp_path):
-    for given, message in (([], "is empty"), (iter(ITEMS), "iterator"), (["text"], "tokenize")):
+    for given, message in (
+        ([], "is empty"),
+        (iter(ITEMS), "iterator"),
+        (["text"], "tokenize"),
+        ({"test": "test.jsonl"}, "is a path"),
+    ):
         with pytest.raises(ExposureError, match=message):
             Recorder(run, heldout=given)
     train(run, one_each([ITEMS[0]]), None)

@@ -12,7 +12,7 @@ from test_attempts import launch, path, train
 from test_object_store_server import KEY, READER, SECRET, Server, eventually
 
 from exposure import ExposureError, ExposureWarning, Recorder
-from exposure.analysis import audit
+from exposure.analysis import audit, leaks, sql
 from exposure.checks import shown
 from exposure.ledger import store, uploader, writer
 from exposure.ledger.bucket import Bucket
@@ -98,6 +98,15 @@ def test_a_run_is_written_resumed_elsewhere_and_audited(server, prefix, url, tmp
     launch(url, [6])
     with pytest.raises(ExposureError, match=f"recorded into s3://{prefix} after an earlier one"):
         audit(url)
+
+
+def test_results_and_messages_never_show_the_keys(url):
+    launch(url, [1])
+    assert SECRET in url
+    with pytest.raises(ExposureError, match="without a held-out set") as refusal:
+        leaks(url)
+    for text in (audit(url).to_json(), sql(url, "FROM steps").to_pylist(), refusal.value):
+        assert SECRET not in str(text)
 
 
 def test_a_running_job_is_audited_from_the_store(server, prefix, url, move_to, monkeypatch):

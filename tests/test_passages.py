@@ -279,14 +279,66 @@ def test_passages_stand_beside_other_identities(tmp_path):
     assert f"As passages {truth.unique:,}" in " ".join(cli("audit", tmp_path / name).stdout.split())
 
 
+def grouped(documents, size, rng):
+    groups = np.array_split(rng.permutation(len(documents)), len(documents) // size)
+    return [np.concatenate([documents[i] for i in group], 1) for group in groups]
+
+
+def packed(documents, _, rng):
+    return workloads.padded(grouped(documents, 4, rng), 4096)
+
+
+def test_padded_rows_packed_anew_around_an_unnamed_eos(run):
+    documents, truth = text("prose", 60_000)
+    result = train(run, truth, epochs(packed, documents, 0, 3), eos_id=None)
+    assert f"Token {EOS} seems" in assert_only_bounds(result, truth, "no_boundaries")
+
+
+def test_several_answers_to_each_prompt_are_still_examples(run):
+    prompts, answers = corpora.prose()[:150], iter(range(10_000, 10**6, 20))
+    documents = [
+        [*p[:-1][:99], MASK, *(np.arange(20) + next(answers)), EOS]
+        for p in prompts
+        for _ in range(3)
+    ]
+    result = train(run, Truth(documents), [workloads.padded(workloads.traced(documents), 128)])
+    assert (result.identity, result.epochs) == ("document", 1.0)
+    assert (codes(result), result.passages["suspected_eos_id"]) == ({"shared_text"}, None)
+
+
+@pytest.mark.parametrize("options", [{}, {"identity": "passage"}])
+@pytest.mark.parametrize("width", [512, 768])
+def test_random_crops_beside_padded_documents(run, width, options):
+    texts = [[t for d in corpora.prose()[i : i + 8] for t in d[:-1]] for i in range(0, 1200, 8)]
+    documents = [[*tokens, EOS] for tokens in texts]
+
+    def cropped(documents, width, rng):
+        starts = [rng.integers(max(d.shape[1] - width, 0) + 1) for d in documents]
+        return workloads.padded([d[:, i:] for d, i in zip(documents, starts, strict=True)], width)
+
+    truth = Truth(documents)
+    result = train(run, truth, epochs(cropped, workloads.traced(documents), width, 5), **options)
+    assert result.identity == "passage"
+    assert result.D_unique_low <= truth.unique <= result.D_unique_high < 1.1 * truth.unique
+    assert result.D_unique in (None, pytest.approx(truth.unique, rel=0.02))
+
+
+def test_short_streams_whose_last_rows_are_padded(run):
+    documents, truth = text("prose", 40_000)
+
+    def with_tails(documents, width, rng):
+        streams = grouped(documents, 8, rng)
+        rows = [s[:, i : i + width] for s in streams for i in range(0, s.shape[1], width)]
+        return workloads.padded(rows, width)
+
+    result = train(run, truth, epochs(with_tails, documents, 384, 20))
+    assert result.D_unique_low <= truth.unique <= result.D_unique_high < 1.1 * truth.unique
+    assert result.D_unique in (None, pytest.approx(truth.unique, rel=0.02))
+
+
 @pytest.mark.parametrize("count", [1, 1.5, 4])
 def test_whole_documents_packed_anew_into_padded_rows(tmp_path, count):
     documents, truth = text("prose", 60_000)
-
-    def packed(documents, _, rng):
-        groups = np.array_split(rng.permutation(len(documents)), len(documents) // 4)
-        rows = [np.concatenate([documents[i] for i in group], 1) for group in groups]
-        return workloads.padded(rows, 4096)
 
     result = train(tmp_path / "a", truth, epochs(packed, documents, 0, count))
     assert result.identity == ("document" if count == 1 else "passage")

@@ -1,13 +1,10 @@
 """Audits a ledger."""
 
 import math
-import os
 from collections.abc import Mapping
 from typing import Any
 
-import duckdb
-
-from exposure.errors import ExposureError
+from exposure.checks import shown
 
 from ..laws.effective import Decay, choose_decay, histogram_worth, marginal_value, worth
 from ..passages.estimate import estimate
@@ -16,12 +13,12 @@ from .caveats import caveats
 from .clusters import cluster_counts
 from .corpora import corpora, join_corpora
 from .counts import support, work
-from .database import ResumeSteps, RunDatabase, RunPath, Scope, connection
+from .database import ResumeSteps, RunPath, Scope, opened
 from .gaps import find_gaps
 from .leaks import heldout_summary
 from .manifest import run_manifest
 from .result import Audit
-from .sketched import is_repacked, sketched_support
+from .sketched import are_rows_remade, shared_text, sketched_support
 
 _BY_SEVERITY = ("error", "warning", "info")
 
@@ -42,34 +39,28 @@ def audit(
     attempt that recorded no cursor.
     """
     scope, decay = Scope(until_step, basis, resume_step), choose_decay(preset, r_star)
-    try:
-        with connection() as db:
-            ledger = RunDatabase(db, run, scope)
-            gaps = find_gaps(ledger)
-            counts = work(ledger)
-            known = corpora(ledger)
-            join_corpora(ledger, known)
-            counts["passages"] = estimate(ledger, counts, gaps.tokens)
-            found = {} if counts["identity"] == "passage" else support(ledger, known, gaps.tokens)
-            if not found or is_repacked(ledger, counts, found):
-                total = counts["D_total" if basis == "input" else "loss_tokens"]
-                found = sketched_support(counts["passages"], total)
-            counts |= found
-            counts["clusters"], on_clusters = cluster_counts(ledger, known, counts)
-            counts["heldout"], on_heldout = heldout_summary(ledger)
-            findings = [
-                *gaps.findings,
-                *attribution_findings(ledger, known, counts),
-                *on_clusters,
-                *on_heldout,
-                *caveats(ledger, counts),
-            ]
-            manifest = run_manifest(ledger)
-    except (duckdb.IOException, duckdb.InvalidInputException) as error:
-        cause = str(error).splitlines()[0]
-        raise ExposureError(
-            f"Cannot read {run}: {cause}. Restore that file from a copy."
-        ) from error
+    with opened(run, scope) as ledger:
+        gaps = find_gaps(ledger)
+        counts = work(ledger)
+        known = corpora(ledger)
+        join_corpora(ledger, known)
+        counts["passages"] = estimate(ledger, counts, gaps.tokens)
+        found = {} if counts["identity"] == "passage" else support(ledger, known, gaps.tokens)
+        if not found or are_rows_remade(ledger, counts, found):
+            total = counts["D_total" if basis == "input" else "loss_tokens"]
+            found = sketched_support(counts["passages"], total)
+        counts |= found
+        counts["clusters"], on_clusters = cluster_counts(ledger, known, counts)
+        counts["heldout"], on_heldout = heldout_summary(ledger)
+        findings = [
+            *gaps.findings,
+            *attribution_findings(ledger, known, counts),
+            *shared_text(counts),
+            *on_clusters,
+            *on_heldout,
+            *caveats(ledger, counts),
+        ]
+        manifest = run_manifest(ledger)
     if counts["D_total"] and not counts.get("D_attributed") and counts.get("unexplained_tokens"):
         counts["D_unique"] = counts["coverage"] = None  # unknown, which is not 0
     sources = (counts.get("sources") or {}).values()
@@ -79,7 +70,7 @@ def audit(
     for source in sources:
         source["effective_data"] = _effective_data(source, decay, preset) if decay else None
     return Audit(
-        run=os.fspath(run),
+        run=shown(run),
         basis=basis,
         until_step=None if until_step is None else int(until_step),
         **counts,

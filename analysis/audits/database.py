@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from exposure.checks import whole_number
+from exposure.checks import shown, whole_number
 from exposure.errors import ExposureError
 from exposure.ledger.reader import LedgerFiles, find_ledger
 from exposure.ledger.views import add_attempts, shipped_sql
@@ -49,6 +49,18 @@ def connection() -> Iterator[duckdb.DuckDBPyConnection]:
             yield db
         finally:
             _READ_BY.pop(db, None)
+
+
+@contextmanager
+def opened(run: RunPath, scope: Scope) -> Iterator["RunDatabase"]:
+    try:
+        with connection() as db:
+            yield RunDatabase(db, run, scope)
+    except (duckdb.IOException, duckdb.InvalidInputException) as error:
+        cause = str(error).splitlines()[0]
+        raise ExposureError(
+            f"Cannot read {shown(run)}: {cause}. Restore that file from a copy."
+        ) from error
 
 
 class RunDatabase:

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from exposure.checks import shown
 from exposure.errors import ExposureError
 from exposure.ledger.heldout_columns import WATCHED
 
-from .database import ResumeSteps, RunDatabase, RunPath, Scope, connection
+from .database import ResumeSteps, RunDatabase, RunPath, Scope, opened
 from .result import Finding
 
 if TYPE_CHECKING:
@@ -27,15 +28,14 @@ def leaks(
     """
     from ..leakage.report import registered
 
-    with connection() as db:
-        ledger = RunDatabase(db, run, Scope(until_step, basis, resume_step))
+    with opened(run, Scope(until_step, basis, resume_step)) as ledger:
         if heldout is not None:
             from ..leakage.afterwards import through_corpus
 
             return through_corpus(ledger, heldout, options)
         if not _has_set(ledger):
             raise ExposureError(
-                f"{run} was recorded without a held-out set. Name the set's files, or record "
+                f"{shown(run)} was recorded without a held-out set. Name the set's files, or record "
                 "with heldout=."
             )
         return registered(ledger)
@@ -53,7 +53,7 @@ def heldout_summary(run: RunDatabase) -> tuple[dict[str, Any] | None, list[Findi
         "sets": found.sets,
         "unchecked": [item["cause"] for item in found.findings if "cause" in item],
     }
-    return summary, found.findings
+    return summary, [item for item in found.findings if item["code"].startswith("heldout")]
 
 
 def _has_set(run: RunDatabase) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import duckdb
 import pyarrow as pa
 
+from exposure.checks import shown
 from exposure.errors import ExposureError, warn
 from exposure.ledger.schema import TABLES
 
@@ -48,7 +49,7 @@ def sql(
             for number, path in enumerate(paths):
                 run = RunDatabase(db, path, scope, f"ledger_{number}")
                 for gap in find_gaps(run).findings:
-                    warn(f"{path}: {gap['message']}")
+                    warn(f"{shown(path)}: {gap['message']}")
                 known = corpora(run)
                 join_corpora(run, known)
                 if needs_coverage:
@@ -57,7 +58,7 @@ def sql(
             db.execute("USE main")
             for view in VIEWS + COVERAGE_VIEWS * bool(needs_coverage):
                 selects = (
-                    f"SELECT *, {literal(os.fspath(path))} AS run FROM ledger_{number}.{view}"
+                    f"SELECT *, {literal(shown(path))} AS run FROM ledger_{number}.{view}"
                     for number, path in enumerate(paths)
                 )
                 db.execute(f"CREATE VIEW {view} AS {' UNION ALL '.join(selects)}")

@@ -8,11 +8,10 @@ from .counts import quantiles
 from .database import RunDatabase
 from .result import Finding, finding
 
-_REPACKED_SHARE = 0.15
+_SHARED = 0.15  # of the distinct text
 _HOLDS_DOCUMENTS = """
-SELECT (SELECT count(identity) = 0 FROM manifest)
-       AND (SELECT avg(boundaries) FROM sampled_rows)
-           > 1.25 * (SELECT count(*) FROM segments) / (SELECT sum(sequences) FROM steps) AS holds
+SELECT (SELECT avg(boundaries) FROM sampled_rows)
+       > 1.25 * (SELECT count(*) FROM segments) / (SELECT sum(sequences) FROM steps) AS holds
 """
 
 
@@ -30,28 +29,50 @@ def sketched_support(passages: Mapping[str, Any] | None, total: int) -> dict[str
     }
 
 
-def is_repacked(run: RunDatabase, counts: Mapping[str, Any], by_row: Mapping[str, Any]) -> bool:
-    """Whether rows that passed for examples are several documents each, grouped anew in each pass.
-
-    The turns of a chat end in an EOS too. But a template repeats little of the distinct text,
-    while repacking repeats much of it more often than any row.
-    """
+def are_rows_remade(run: RunDatabase, counts: Mapping[str, Any], by_row: Mapping[str, Any]) -> bool:
+    """Whether rows that passed for examples are packed or cropped anew in each pass."""
     passages = counts["passages"]
-    if counts["identity"] != "document" or not passages or not by_row["multiplicity"]:
+    if counts["identity"] != "document" or not passages:
         return False
-    usual = by_row["multiplicity_quantiles"]["p50"]
+    if run.row("SELECT count(identity) AS given FROM manifest")["given"]:
+        return False
+    # Examples that are truncated stay in their place, and share little beside a template.
+    is_cropped = passages["cropped"] and passages["high"] < (1 - _SHARED) * by_row["D_unique"]
+    if is_cropped or passages["suspected_eos_id"] is not None:
+        return _are_mostly_new(by_row)
+    # The turns of a chat end in an EOS too, but only its template comes more often than its rows.
+    return _outrepeated(passages, by_row) > _SHARED and bool(run.row(_HOLDS_DOCUMENTS)["holds"])
 
-    def share_above(histogram: Mapping[int, int]) -> float:
-        return sum(n for seen, n in histogram.items() if seen > usual) / max(
-            sum(histogram.values()), 1
+
+def shared_text(counts: Mapping[str, Any]) -> Iterator[Finding]:
+    if counts["identity"] != "document" or not counts["passages"]:
+        return
+    if (share := _outrepeated(counts["passages"], counts)) > _SHARED:
+        yield finding(
+            "shared_text",
+            "info",
+            f"{share:.0%} of the distinct text came more often than the examples that hold it. "
+            f"As passages, {counts['passages']['unique']:,} tokens are unique.",
+            "If rows are packed or cropped anew in each pass, D_unique is too high: pass "
+            "identity='passage', or corpus=.",
+            share=share,
         )
 
-    if (
-        share_above(passages["multiplicity"]) - share_above(by_row["multiplicity"])
-        < _REPACKED_SHARE
-    ):
-        return False
-    return bool(run.row(_HOLDS_DOCUMENTS)["holds"])
+
+def _are_mostly_new(by_row: Mapping[str, Any]) -> bool:
+    return bool(by_row["multiplicity"].get(1, 0) > _SHARED * by_row["D_unique"])
+
+
+def _outrepeated(passages: Mapping[str, Any], by_row: Mapping[str, Any]) -> float:
+    """The share of distinct passages that came more often than most rows, less that of rows."""
+    if not passages["multiplicity"] or not by_row["multiplicity"]:
+        return 0.0
+    usual = by_row["multiplicity_quantiles"]["p50"]
+    text, rows = (
+        sum(tokens for seen, tokens in histogram.items() if seen > usual) / sum(histogram.values())
+        for histogram in (passages["multiplicity"], by_row["multiplicity"])
+    )
+    return float(text - rows)
 
 
 def sketch_findings(passages: Mapping[str, Any] | None) -> Iterator[Finding]:
@@ -59,5 +80,6 @@ def sketch_findings(passages: Mapping[str, Any] | None) -> Iterator[Finding]:
         cause, fix = EXPLANATIONS[doubt]
         if doubt == Doubt.NO_BOUNDARIES and passages and passages["suspected_eos_id"] is not None:
             fix = f"Token {passages['suspected_eos_id']} seems to divide documents. {fix}"
+            fix += " If every row is a whole example, pass identity='document'."
         message = f"{cause} Totals are exact; D_unique is known only within its bounds."
         yield finding("no_unique_count", "info", message, fix, cause=doubt.value)

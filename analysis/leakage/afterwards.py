@@ -32,8 +32,8 @@ def through_corpus(run: RunDatabase, heldout: Any, options: dict[str, Any]) -> L
     known = corpora(run)
     if len(known) != 1:
         raise ExposureError(
-            f"{run.files.root} was aligned to {len(known)} corpora, and looking for a set "
-            "afterwards needs exactly one. Record with corpus=, or register the set with heldout=."
+            f"{run.files.root} has {'several corpora' if known else 'no corpus'}, and looking for "
+            "a set afterwards needs one. Record with corpus=, or register the set with heldout=."
         )
     if (corpus := open_index(run, known[0], check_files=True)) is None:
         raise ExposureError(f"{known[0]['path']} or its files are gone or changed. Put them back.")

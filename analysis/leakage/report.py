@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from exposure.ledger.heldout_columns import WATCHED
 
+from ..audits.caveats import caveats
+from ..audits.counts import work
 from ..audits.database import RunDatabase
 from ..audits.gaps import find_gaps
 from ..audits.result import Finding, finding
@@ -86,13 +88,16 @@ def report(run: RunDatabase, items: pa.Table, query: str, notes: list[Finding]) 
         else:
             edges = row["template_edges"]
             own = row["length"] - sum(edges[1::2]) + sum(edges[::2])
-            counts["too_short"] += own < row["gram"] or row["last_seed"] < 0
+            counts["too_short"] += own < 2 * row["gram"] or row["last_seed"] < 0
     if short := sum(counts["too_short"] for counts in sets.values()):
+        gram = items["gram"][0].as_py()
         message = (
-            f"{short:,} item(s) have so little text of their own that only an exact copy shows."
+            f"{short:,} item(s) have under {2 * gram} tokens of their own, so an edited copy can "
+            f"be missed. One of under {gram} tokens is found only as a whole document."
         )
         note = unchecked("too_short", message, "Register longer items.", items=short)
         notes.append(note | {"severity": "info"})
+    notes += (item for item in caveats(run, work(run)) if item["code"] == "short_run")
     if find_gaps(run).findings:
         message = "The ledger has gaps, in which leaks cannot be seen."
         notes.append(unchecked("ledger_gap", message, "See `exposure audit`."))
@@ -104,7 +109,7 @@ def report(run: RunDatabase, items: pa.Table, query: str, notes: list[Finding]) 
             "error",
             f"The model trained on {len(leaks):,} of {len(items):,} held-out items ({exact:,} "
             f"exactly, {len(leaks) - exact:,} nearly), from step {first:,} on.",
-            "List them with `exposure leaks`, and leave them out of the evaluation or the data.",
+            "Leave them out of the evaluation or the data. `exposure leaks` lists them all.",
             items=len(leaks),
             exact=exact,
             near=len(leaks) - exact,
@@ -129,8 +134,7 @@ def _verdicts(run: RunDatabase, items: pa.Table, query: str) -> dict[int, dict[s
     numbered = sought.select(["hash", "length"]).append_column("item", [np.arange(len(sought))])
     run.add_table("sought", numbered)
     line, m = Line(sought), read_matches(run, query)
-    whole = "4 * sum(whole_rows) >= sum(sequences) AND 4 * sum(cut_rows) <= sum(whole_rows)"
-    is_stream = not run.row(f"SELECT {whole} AS whole FROM steps")["whole"]
+    is_stream = not run.row("FROM run_identity")["is_whole"]
     if is_stream:  # a row's edge can make the end of any document look like a short, whole one
         is_short = m["length"] < line.grams[m["item"]]
         loose = m["cut_before"] & (m["start"] == 0) | m["cut_after"] & (m["stop"] == m["length"])

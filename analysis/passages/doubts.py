@@ -10,6 +10,7 @@ class Doubt(str, Enum):
     SHORT_ROWS = "short_rows"
     NO_BOUNDARIES = "no_boundaries"
     OVERLAPPING_ROWS = "overlapping_rows"
+    CROPPED_ROWS = "cropped_rows"
     MASKED_LOSS = "masked_loss"
     UNHASHED_INPUTS = "unhashed_inputs"
 
@@ -39,6 +40,10 @@ EXPLANATIONS = {
     ),
     Doubt.OVERLAPPING_ROWS: (
         "Rows overlap by a stride, so the text that their edges cut cannot be estimated.",
+        _EXACT,
+    ),
+    Doubt.CROPPED_ROWS: (
+        "Rows are random crops of documents, whose last tokens the sketch seldom sees.",
         _EXACT,
     ),
     Doubt.MASKED_LOSS: (

@@ -19,7 +19,7 @@ from .samples import Passages, RowTotals, passages, row_totals
 _Z = 1.96
 _MODEL_ERROR = 0.01  # of the tokens that edges cut in one pass
 _WIDEST = 0.03  # a range of causes, as against chance, that still gives an estimate
-_LONGEST_DOCUMENTS = 1 << 15  # on average; rarer delimiters are not what divides the data
+_CROPPED = 0.1  # of the text, seen at several offsets in rows that lie inside one document
 _STRAYS = 0.01
 
 
@@ -51,9 +51,16 @@ def estimate(run: RunDatabase, counts: Mapping[str, Any], gap_tokens: int) -> di
     if len(rows.windows) > 1:
         found.widen(Doubt.MIXED_WINDOWS, found.low / len(rows.windows), found.high)
     suspected = run.row("SELECT mode(suspected_eos_id) AS token FROM manifest")["token"]
-    is_undivided = rows.boundaries * _LONGEST_DOCUMENTS < rows.tokens
-    if suspected is not None or (is_undivided and not _evenly_repeated(counted)):
+    is_even = _evenly_repeated(counted)
+    if suspected is not None or not (rows.is_divided or is_even):
         found.widen(Doubt.NO_BOUNDARIES, 0, found.high)
+    moved = distinct.tokens[(distinct.offsets > 1) & (distinct.typical_odds > 0)].sum()
+    is_moving = not rows.are_full_rows_divided and moved > _CROPPED * distinct.tokens.sum()
+    if is_moving and not is_even:
+        # Crops stop at a document's end, so its last window is seldom whole, however many come.
+        doubt = Doubt.CROPPED_ROWS if found.low else Doubt.NO_BOUNDARIES
+        cut = np.dot(distinct.tokens, distinct.typical_odds)
+        found.widen(doubt, min(found.low, distinct.tokens.sum()), found.high + cut)
     _allow_for_steps(run, found, counts)
 
     most = counts["loss_tokens"] if run.scope.basis == "loss" else total
@@ -76,6 +83,7 @@ def estimate(run: RunDatabase, counts: Mapping[str, Any], gap_tokens: int) -> di
         "multiplicity": histogram,
         "window": window,
         "suspected_eos_id": suspected,
+        "cropped": bool(is_moving and rows.is_divided),
         "doubts": [] if unique else [doubt.value for doubt in dict.fromkeys(doubts)],
     }
 

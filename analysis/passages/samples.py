@@ -9,6 +9,8 @@ from exposure.sketch.design import EVERY_HASH, OFFSETS, SAMPLED_ROWS, SIZES, Sam
 
 from ..audits.database import RunDatabase
 
+_LONGEST_DOCUMENTS = 1 << 15  # on average; rarer delimiters are not what divides the data
+
 
 @dataclass
 class Passages:
@@ -38,7 +40,8 @@ class RowTotals:
 
     windows: list[int]
     tokens: float
-    boundaries: float
+    are_full_rows_divided: bool
+    is_divided: bool
     short: float  # in cut rows that are too short for an estimate
     unseen: float  # in cut rows that are too short for any passage to be expected
     calibration: float  # the tokens that edges took from passages, over those expected
@@ -62,12 +65,14 @@ def row_totals(run: RunDatabase) -> RowTotals:
         run, "sampled_rows", columns + "max(expected_lost)::DOUBLE", SAMPLED_ROWS
     )
     unseen = cut & (length <= window + 2)
+    full = cut & (length == length.max(initial=0))
     expected_lost = expected.sum()
     windows = run.db.execute("SELECT DISTINCT window_size FROM sampled_rows ORDER BY 1").fetchall()
     return RowTotals(
         [size for (size,) in windows],
         length.sum() / rate,
-        boundaries.sum() / rate,
+        bool(boundaries[full].sum() * _LONGEST_DOCUMENTS >= length[full].sum()),
+        bool(boundaries.sum() * _LONGEST_DOCUMENTS >= length.sum()),
         length[is_short(cut, length, window)].sum() / rate,
         (lost[unseen].sum() if expected_lost else lost.sum()) / rate,
         lost[~unseen].sum() / expected_lost if expected_lost else 1.0,

@@ -22,11 +22,11 @@ CREATE VIEW steps AS FROM all_steps WHERE status = 'applied';
 -- Content hashes are units only where rows are whole examples: a reshuffled stream never repeats
 -- a row, and would pass for fresh data. A quarter leaves room for truncated examples.
 CREATE TABLE run_identity AS
-SELECT CASE WHEN coalesce(sum(sequences), 0) = 0 THEN NULL
+SELECT 4 * sum(whole_rows) >= sum(sequences) AND 4 * sum(cut_rows) <= sum(whole_rows) AS is_whole,
+       CASE WHEN coalesce(sum(sequences), 0) = 0 THEN NULL
             WHEN sum(example_rows) > 0 THEN 'example'
             WHEN sum(declared_rows + aligned_rows) > 0 THEN 'source'
-            WHEN 4 * sum(whole_rows) >= sum(sequences) AND 4 * sum(cut_rows) <= sum(whole_rows)
-                THEN 'document'
+            WHEN is_whole THEN 'document'
             ELSE 'passage' END AS identity
 FROM steps;
 

@@ -235,7 +235,7 @@ class Recorder:
     def _beginning(self, start: int | None, parent: Any) -> dict[str, Any]:
         if parent is None:
             return {"start_step": start}
-        inherited = inherit(self._store, parent, self._manifest)
+        inherited = inherit(self._store, parent, self._manifest, writes=self._launch.writes)
         self._manifest["forked_from"] = inherited["forked_from"]
         return inherited if start is None else {"start_step": start}
 

@@ -7,13 +7,19 @@ import numpy as np
 from ..corpus.formats.guessing import DELIMITERS
 from ..kernels import Array
 from ..lineage.rows import Rows
-from ..lineage.wholeness import WHOLE
+from ..lineage.wholeness import CUT, WHOLE
 from .design import ROW_WINDOWS, SMALL_VOCABULARY_WINDOW, WINDOW
 
 _SMALL_VOCABULARY = 384  # bytes, and room for special tokens
 _ALIKE = 0.025  # the chance that two tokens are equal, above which 32 of them say too little
 _NO_ID = -(1 << 31)  # not -1, which some models use as a placeholder
-CUT_EDGES, OWN_END, OWN_EDGES = range(3)
+(
+    CUT_EDGES,
+    OWN_IF_DELIMITED,  # its end is a document's if a delimiter stands there
+    OWN_END,
+    OWN_IF_ALONE,  # its start too, if it holds one document
+    OWN_EDGES,
+) = range(5)
 
 
 def choose_window(rows: Rows, shape: tuple[int, ...]) -> int:
@@ -60,15 +66,18 @@ class EdgeJudge:
         self._widest, self._rows, self._ended = memory
 
     def judge(self, rows: Rows, width: int, verdicts: Array) -> Array:
-        if self._identity is not None:
-            kind = OWN_EDGES if self._identity == "document" else CUT_EDGES
-            return np.full(len(verdicts), kind, np.int8)
-        self._widest = max(self._widest, width)
         ended = rows.row_edges[1:] - rows.row_edges[:-1] < width
+        if self._identity == "document":
+            return np.full(len(ended), OWN_EDGES, np.int8)
+        if self._identity == "passage":
+            return np.asarray(ended.view(np.int8) * np.int8(OWN_IF_DELIMITED))
+        self._widest = max(self._widest, width)
         if width < self._widest:  # the row that set this batch's width was not truncated
             ended |= verdicts == WHOLE
         self._rows += len(ended)
-        self._ended += int(np.count_nonzero(ended))
+        # A full row with a document running over its edge speaks against examples.
+        self._ended += int(ended.sum()) - int((~ended & (verdicts == CUT)).sum())
         # A stream's last row is padded too, and begins in the middle of a document.
-        kind = OWN_EDGES if 4 * self._ended >= self._rows else OWN_END
+        quarters = 4 * max(self._ended, 0) // max(self._rows, 1)
+        kind = OWN_EDGES if quarters >= 3 else OWN_IF_ALONE if quarters else OWN_END
         return np.asarray(ended.view(np.int8) * np.int8(kind))

@@ -6,20 +6,19 @@ rows then seem to have boundaries, while every repacking makes new passages acro
 
 import numpy as np
 
-from ..hashing import mix
 from ..kernels import Array, kernel
 
 _CONTEXTS, _TOKENS = 1 << 16, 1 << 16
-_LEAST_CONTEXTS, _LEAST_SHARE = 8, 0.8  # that diverged when they first came again
-_MATERIAL = 0.01  # of the passages
-_HASH, _WAYS, _RECURRED = range(3)
+_LEAST_CONTEXTS, _LEAST_SHARE = 8, 0.9  # that diverged when they first came again
+_MATERIAL = 0.02  # of the passages
+_HASH, _WAYS, _PLACE, _RECURRED = range(4)
 _FIRST_SAME, _FIRST_DIVERGED, _JOINS, _TOKEN = range(4)
 
 
 class JoinWatch:
     def __init__(self) -> None:
         self.delimiter: int | None = None
-        self._contexts = np.zeros((_CONTEXTS, 3), np.uint64)
+        self._contexts = np.zeros((_CONTEXTS, 4), np.uint64)
         self._by_token = np.zeros((_TOKENS, 4), np.int64)
         self._held = 0
 
@@ -40,12 +39,13 @@ def _follow(passages: Array, contexts: Array, by_token: Array) -> int:
         place = passage.hash & np.uint64(_CONTEXTS - 1)
         known = contexts[place, _HASH]
         # One bit for each way of going on, so that the same join is not counted in every epoch.
-        way = np.uint64(1) << (mix(passage.follows) >> np.uint64(58))
+        way = np.uint64(1) << np.uint64(passage.follows & 63)
         if not known or passage.hash < known:  # the least stays, so that it is there to recur
             added += int(not known)
             contexts[place, _HASH], contexts[place, _WAYS] = passage.hash, way
-            contexts[place, _RECURRED] = 0
-        elif passage.hash == known:
+            contexts[place, _PLACE], contexts[place, _RECURRED] = passage.place, 0
+        # A prompt with several answers diverges too, but always stands at one place.
+        elif passage.hash == known and np.int64(contexts[place, _PLACE]) != passage.place:
             slot, diverged = passage.last & (_TOKENS - 1), int(not contexts[place, _WAYS] & way)
             by_token[slot, _FIRST_SAME + diverged] += int(not contexts[place, _RECURRED])
             contexts[place, _WAYS] |= way

@@ -118,7 +118,7 @@ class Sketch:
             sizes = [sum(len(kept.steps) for kept in parts) for parts in by_sample.values()]
             times = np.concatenate([kept.times for kept in passages])
             tables["passages"] = columns = self._columns(passages)
-            del columns["last"], columns["follows"]
+            del columns["last"], columns["follows"], columns["place"]
             offsets = columns["row_offset"]
             columns["row_offset"] = pa.array(offsets, mask=offsets == UNCUT)
             columns["sample"] = _SAMPLE_NAMES.take(np.repeat(np.arange(len(sizes)), sizes))

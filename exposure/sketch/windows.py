@@ -14,12 +14,13 @@ from ..corpus.layout import Record
 from ..hashing import mix
 from ..kernels import Array, inner, kernel
 from ..lineage.rows import FED, Rows
-from .framing import CUT_EDGES, OWN_EDGES
+from .framing import CUT_EDGES, OWN_EDGES, OWN_END, OWN_IF_ALONE
 
 UNCUT = -1  # the offset of a passage in a row that no edge cuts
 _BLOCK = 32
 _FOLLOWING = 3  # tokens, which tell one way of going on from another
-# `last` is a token, and `follows` hashes the next ones or is 0. Neither goes to the ledger.
+# The last three are for `JoinWatch` alone: a token, a hash of the next ones or 0, and the offset
+# in the segment.
 PASSAGE = np.dtype(
     [
         ("hash", "u8"),
@@ -27,7 +28,8 @@ PASSAGE = np.dtype(
         ("weight", "i4"),
         ("odds", "f4"),
         ("last", "i4"),
-        ("follows", "u8"),
+        ("follows", "u4"),
+        ("place", "i4"),
     ],
     True,
 )
@@ -75,12 +77,14 @@ def draw(
         while stop > first and not rows.flags[stop - 1] & FED:
             stop -= 1
         record.length = record.lost = length = stop - first
-        opens, closes = kinds[row] == OWN_EDGES, kinds[row] != CUT_EDGES
+        opens, closes = kinds[row] == OWN_EDGES, kinds[row] >= OWN_END
+        if kinds[row] == OWN_IF_ALONE and edges[segment + (end > first)] >= stop:
+            opens = _document_end(tokens, first, stop, settings) == stop
         record.row_offset = UNCUT if opens else 0
         # Collators put delimiters around rows that they cut from the middle of a document.
         if stop > first and not opens:
             first += tokens[first] == settings.bos_id or _ends(tokens[first], settings)
-        if stop > first and not closes:
+        if stop > first and kinds[row] == CUT_EDGES:
             stop -= _ends(tokens[stop - 1], settings)
 
         begin, begun = first, opens
@@ -96,7 +100,8 @@ def draw(
                 record.boundaries += ended and not _is_foreign(last, largest, settings)
                 text = tokens[begin:finish]
                 offset = UNCUT if opens else begin - first
-                drawn = _passages(text, offset, begun, ended, settings, record, passages, drawn)
+                at = offset, begin - edges[segment - 1]
+                drawn = _passages(text, at, begun, ended, settings, record, passages, drawn)
                 begin, begun = finish, True
         if not opens and length > 2 * window:
             gram_count = _edge_grams(tokens[first:stop], settings, grams, gram_count)
@@ -143,7 +148,7 @@ def _document_end(tokens: Array, begin: int, limit: int, settings: Settings) -> 
 @inner
 def _passages(
     text: Array,
-    offset: int,
+    at: tuple[int, int],
     begun: bool,
     ended: bool,
     settings: Settings,
@@ -151,8 +156,11 @@ def _passages(
     out: Array,
     count: int,
 ) -> int:
-    """Adds those of one document, or of the part of it that is in this row."""
-    window, size = settings.window, len(text)
+    """Adds those of one document, or of the part of it that is in this row.
+
+    `at` is its offset in the row, and in its segment.
+    """
+    window, size, offset = settings.window, len(text), at[0]
     if size < window and not (begun and ended):
         return count
     rolled = _rolled(text[:window])
@@ -162,18 +170,18 @@ def _passages(
     # Each is written, and kept only by moving on: a branch here would often be mispredicted.
     for i in range(size - window):
         key, passage = mix(rolled), out[np.uint64(count)]
-        passage.hash, passage.row_offset = key, offset + i * moves
+        passage.hash, passage.place = key, i
         count += int(key <= settings.threshold)
         entering, leaving = _term(text[np.uint64(i + window)]), _term(text[np.uint64(i)])
         rolled = rolled * ROLL + (entering - leaving * settings.power)
     for i in range(before, count):
-        passage, after = out[i], out[i].row_offset - offset + window
+        passage, start = out[i], out[i].place
+        passage.row_offset, passage.place = offset + start * moves, at[1] + start
         passage.weight, passage.odds, passage.follows = 1, odds, 0
-        if moves and after + _FOLLOWING <= size:
-            passage.last, passage.follows = (
-                text[after - 1],
-                _rolled(text[after : after + _FOLLOWING]),
-            )
+        after = start + window
+        if after + _FOLLOWING <= size:
+            passage.last = text[after - 1]
+            passage.follows = mix(_rolled(text[after : after + _FOLLOWING]))
     weight, key = 1, mix(rolled)
     if ended:
         weight = min(size, window)

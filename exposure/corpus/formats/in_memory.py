@@ -24,11 +24,12 @@ class Row(NamedTuple):
 
 
 def listed_inputs(documents: Any, must_last: bool = False) -> list[Input]:
-    if isinstance(documents, str | bytes) or hasattr(documents, "__fspath__"):
-        raise ExposureError(
-            f"{documents!r:.80} is a path or text, not tokenized documents. Use Corpus.from_files."
-        )
     named = documents if isinstance(documents, Mapping) else {"corpus": documents}
+    for given in () if "input_ids" in named else named.values():
+        if isinstance(given, str | bytes) or hasattr(given, "__fspath__"):
+            raise ExposureError(
+                f"{given!r:.80} is a path or text, not tokenized documents. Use Corpus.from_files."
+            )
     if must_last and any(isinstance(given, Iterator) for given in named.values()):
         raise ExposureError(
             "corpus is an iterator, which indexing would use up before training. Pass a list or a "
