@@ -35,8 +35,8 @@ def leaks(
             return through_corpus(ledger, heldout, options)
         if not _has_set(ledger):
             raise ExposureError(
-                f"{shown(run)} was recorded without a held-out set. Name the set's files, or record "
-                "with heldout=."
+                f"{shown(run)} was recorded without a held-out set. Name the set's files, or "
+                "record with heldout=."
             )
         return registered(ledger)
 
