@@ -305,6 +305,7 @@ def test_the_index_is_a_shared_mapping_without_read_ahead(run):
     corpus = Corpus.build(prose(), run.with_name("corpus"))
     with open("/proc/self/smaps") as file:
         blocks = file.read().split(str(corpus.path))[1:]
+    blocks = [block for block in blocks if not block.startswith("/documents.parquet")]  # read whole
     flags = [block.partition("VmFlags:")[2].partition("\n")[0].split() for block in blocks]
     assert len(flags) > 10
     assert all("rr" in flag and "wr" not in flag for flag in flags)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ..errors import ExposureError
 from ..kernels import Array
-from ..memory import map_file
+from ..memory import expect_random_access, map_file
 from .stored import CLUSTERS, LABELS
 
 _WITNESS = "hashes"  # while it is mapped, no other file can take its inode
@@ -28,6 +28,8 @@ class HeldFiles:
     def __init__(self, folder: Path) -> None:
         self._folder, self._identity = folder, identity(folder)
         self._files = {name: _map(folder / name) for name in (_WITNESS, "origins", "sources")}
+        for mapping in self._files.values():
+            expect_random_access(mapping)
         self.labels = _map(folder / LABELS)
         self._clusters: pa.Buffer | None = None
         self._clusters_inode: int | None = None
