@@ -28,6 +28,7 @@ def write_ledger(folder: Path, spans: int) -> None:
     manifest = {"attempt": "a", "rank": 0, "world_size": 1, "start_step": 0, "config": "{}"}
     sources = {name: {"unique_tokens": 1 << 40} for name in SOURCES}
     corpus = {"sources": sources, "unique_tokens": 1 << 42, "shortest_piece": 33}
+    corpus |= {"path": "corpus", "relative_path": "corpus"}
     manifest |= {"corpus": json.dumps(corpus), "corpus_hash": "0"}
     writer = LedgerWriter(open_store(folder), manifest)
     steps = spans // SPANS_PER_STEP

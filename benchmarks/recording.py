@@ -117,14 +117,16 @@ def step_time(folder: Path, rows: int, width: int, steps: int, rounds: int) -> N
 
 
 def throughput(folder: Path) -> None:
-    batches = make_batches(16, 8, 2048, 50_000)
-    with Recorder(folder / "throughput") as rec:
-        began = time.process_time()
-        for step in range(20_000):
-            rec.observe(batches[step % 16])
-            rec.step()
-    seconds, tokens = time.process_time() - began, audit(rec.path).D_total
-    print(f"From batch to Parquet: {tokens / seconds / 1e6:.0f}M tokens per CPU second")
+    """The sketch samples most of a small text, and so has most to do where one is repeated."""
+    for name, count in (("new text", 4000), ("16 batches repeated", 16)):
+        batches = make_batches(count, 8, 2048, 50_000)
+        with Recorder(folder / name) as rec:
+            began = time.process_time()
+            for step in range(4000):
+                rec.observe(batches[step % count])
+                rec.step()
+        seconds, tokens = time.process_time() - began, audit(rec.path).D_total
+        print(f"From batch to Parquet, {name}: {tokens / seconds / 1e6:.0f}M tokens per CPU second")
 
 
 if __name__ == "__main__":

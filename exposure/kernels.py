@@ -15,6 +15,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 ABSENT: Array = np.empty((0, 0), np.int32)
 
 
+def touched_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
+    """Its pages are mapped now, during set-up, and not one by one while training runs."""
+    array: Array = np.empty(shape, dtype)
+    array.view(np.uint8).fill(0)
+    return array
+
+
 def kernel(function: Function, nogil: bool = True) -> Function:
     """Compile on first call, cache on disk, and run without the GIL."""
     try:

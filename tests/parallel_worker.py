@@ -111,6 +111,10 @@ def main(rank, folder):
     context = mesh("dp", "cp")
     call = on_shard(context["cp"])
     train(folder / "cp", Wide(), loader(rank // 2, 2), call, mesh=context)
+    flat = context._flatten(
+        "dp_shard_cp"
+    )  # FSDP shards over both, but only one has its own batches
+    train(folder / "fsdp2_cp", fully_shard(Wide(), mesh=flat), loader(rank // 2, 2), call)
     train(folder / "cp_by_hand", Wide(), loader(rank // 2, 2), call, rank=rank // 2, world_size=2)
     train(folder / "unsharded", nn.parallel.DistributedDataParallel(Wide()), loader(0, 1))
 

@@ -22,7 +22,9 @@ def folder(tmp_path_factory):
     ("name", "ranks"),
     {
         **dict.fromkeys(["ddp", "fsdp2", "hsdp"], 4),
-        **dict.fromkeys(["fsdp2_tp", "tp_first", "submesh", "by_hand", "cp", "cp_by_hand"], 2),
+        **dict.fromkeys(
+            ["fsdp2_tp", "tp_first", "submesh", "by_hand", "cp", "cp_by_hand", "fsdp2_cp"], 2
+        ),
         "tp": 1,
     }.items(),
 )

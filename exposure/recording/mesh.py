@@ -38,7 +38,7 @@ def mesh_position(given: Any, model: torch.nn.Module | None) -> Position | None:
     if not isinstance(mesh, dist.device_mesh.DeviceMesh):
         raise ExposureError(f"mesh is a {type(mesh).__name__}. Pass a torch DeviceMesh.")
     root = mesh._get_root_mesh() if hasattr(mesh, "_get_root_mesh") else mesh
-    if root.size() > mesh.size() and root.mesh_dim_names and all(map(_kind, root.mesh_dim_names)):
+    if root.mesh_dim_names and all(map(_kind, root.mesh_dim_names)):
         mesh = root
     names = mesh.mesh_dim_names or [None] * mesh.ndim
     kinds = [_kind(name) if name else _unnamed_kind(model, spread) for name in names]
@@ -67,7 +67,12 @@ def mesh_position(given: Any, model: torch.nn.Module | None) -> Position | None:
 
 
 def _kind(name: str) -> str | None:
-    return next((kind for kind, start in _KINDS.items() if re.match(start, name.lower())), None)
+    """None also for a dimension that was flattened from two kinds, such as dp_shard_cp."""
+    first, *rest = (
+        next((kind for kind, start in _KINDS.items() if re.match(start, word)), None)
+        for word in name.lower().split("_")
+    )
+    return first if set(rest) <= {first, None} else None
 
 
 def _unnamed_kind(model: torch.nn.Module | None, spread: list[Any]) -> str | None:

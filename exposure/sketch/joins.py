@@ -6,7 +6,7 @@ rows then seem to have boundaries, while every repacking makes new passages acro
 
 import numpy as np
 
-from ..kernels import Array, kernel
+from ..kernels import Array, kernel, touched_zeros
 
 _CONTEXTS, _TOKENS = 1 << 16, 1 << 16
 _LEAST_CONTEXTS, _LEAST_SHARE = 8, 0.9  # that diverged when they first came again
@@ -18,8 +18,8 @@ _FIRST_SAME, _FIRST_DIVERGED, _JOINS, _TOKEN = range(4)
 class JoinWatch:
     def __init__(self) -> None:
         self.delimiter: int | None = None
-        self._contexts = np.zeros((_CONTEXTS, 4), np.uint64)
-        self._by_token = np.zeros((_TOKENS, 4), np.int64)
+        self._contexts = touched_zeros((_CONTEXTS, 4), np.uint64)
+        self._by_token = touched_zeros((_TOKENS, 4), np.int64)
         self._held = 0
 
     def add(self, passages: Array, window: int) -> None:

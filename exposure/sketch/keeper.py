@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels import Array, inner, kernel
+from ..kernels import Array, inner, kernel, touched_zeros
 from .design import EVERY_HASH, OFFSETS
 
 # Counts are written at every sighting up to 32, and then whenever they have grown by a sixteenth.
@@ -32,11 +32,11 @@ class Keeper:
     ) -> None:
         self.threshold = EVERY_HASH
         self._size, self._counts = size, counts
-        self._hashes = np.zeros(2 * size, np.uint64)  # 0 is an empty slot
-        self._slots = np.zeros(2 * size, _SLOT)
-        self._firsts = np.zeros(2 * size * counts, dtype)
+        self._hashes = touched_zeros(2 * size, np.uint64)  # 0 is an empty slot
+        self._slots = touched_zeros(2 * size, _SLOT)
+        self._firsts = touched_zeros(2 * size * counts, dtype)
         self._filled = 0
-        self._gate = np.zeros((_GATE_SLOTS * gated, 2), np.uint64)
+        self._gate = touched_zeros((_GATE_SLOTS * gated, 2), np.uint64)
 
     def admit(self, records: Array, steps: Array) -> list[Kept]:
         kept, done = [], 0
