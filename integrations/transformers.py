@@ -17,7 +17,7 @@ from exposure.errors import ExposureError, warn
 from exposure.recording.recorder import Recorder
 from exposure.recording.taps import MethodTap
 
-from .common import accelerator_coordinates, live_metrics, start_options
+from .common import accelerator_coordinates, live_metrics, open_recorder
 from .trainer_batches import BatchReader, measuring_rows
 from .trainer_cursor import Cursor, keep_cursor, position_of, restored_cursor, saved_cursor
 from .trainer_options import found_options, parameter_count, require_trackable
@@ -166,18 +166,12 @@ class Tracker(TrainerCallback):
         options |= accelerator_coordinates(trainer.accelerator) | self._options | start
         if self._attempts and options.get("attempt") is not None:
             options["attempt"] = f"{options['attempt']}-{self._attempts + 1}"
-        rec = Recorder(
-            self._path,
-            model=trainer.model_wrapped,
-            optimizer=trainer.optimizer,
-            scaler=None if trainer.optimizer is None else trainer.accelerator.scaler,
-            **start_options(options, global_step if cursor is None else None),
-        )
+        scaler = None if trainer.optimizer is None else trainer.accelerator.scaler
+        options |= {"model": trainer.model_wrapped, "optimizer": trainer.optimizer}
+        rec = open_recorder(self._path, options | {"scaler": scaler}, cursor, global_step)
         self._attempts += 1
         if rec.corpus is not None:
             self._options["corpus"] = rec.corpus  # documents are indexed once
-        if cursor is not None:
-            rec.load_state_dict(cursor)
         return rec
 
     def _close(self) -> None:

@@ -6,20 +6,12 @@ import shutil
 import textwrap
 
 import pytest
-from helpers import REPOSITORY, codes, padded_batches, real_tokens, record, run_python
+from helpers import REPOSITORY, codes, real_tokens, record, run_python
+from test_ledger import BATCHES, train
 
 from exposure import Recorder
 from exposure.analysis import audit
 from exposure.ledger.journal import HEADER_BYTES, Header
-
-BATCHES = padded_batches(6)
-
-
-def train(rec, batches):
-    for batch in batches:
-        rec.observe(batch)
-        rec.step()
-        rec.state_dict()
 
 
 def run_script(script, *arguments):
