@@ -201,7 +201,8 @@ def test_a_whole_attempt_is_lost_before_a_resume_by_number(run):
 def test_a_journal_that_is_deleted_under_a_running_job(run):
     with Recorder(run) as rec:
         train(rec, BATCHES[:2])
-        shutil.rmtree(run / "journal")
+        # At one stroke: the recorder would begin a new journal in a half-deleted folder.
+        (run / "journal").rename(run.parent / "trash")
         train(rec, BATCHES[2:])
     result = audit(run)
     assert (result.D_total, codes(result, "error")) == (real_tokens(BATCHES[2:]), {"ledger_gap"})
