@@ -1,8 +1,35 @@
 """Reads ledgers. Nothing here imports torch."""
 
-from .audits.audit import audit
-from .audits.leaks import leaks
-from .audits.query import sql
-from .audits.result import Audit
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 __all__ = ["Audit", "audit", "leaks", "sql"]
+
+if TYPE_CHECKING:
+    from .audits.audit import audit
+    from .audits.leaks import leaks
+    from .audits.query import sql
+    from .audits.result import Audit
+
+# Loaded on first use, so that an audit never pays for scipy or matplotlib.
+_HOMES = {
+    "Audit": ".audits.result",
+    "audit": ".audits.audit",
+    "leaks": ".audits.leaks",
+    "sql": ".audits.query",
+    "show": ".lookup.show",
+    "find": ".lookup.find",
+    "diff": ".lookup.diff",
+    "spikes": ".lookup.spikes",
+    "report": ".page.report",
+    "runs": ".tables.from_ledgers",
+    "Fit": ".fitting.result",
+    "fit": ".fitting.fit",
+    "predict": ".fitting.predict",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

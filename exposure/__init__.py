@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 # From the repository root this folder shadows an installed copy, which holds `analysis`.
 __path__ = pkgutil.extend_path(__path__, __name__)
 __version__ = "0.1.0"
-__all__ = ["Corpus", "ExposureError", "ExposureWarning", "Recorder"]
+__all__ = ["Corpus", "ExposureError", "ExposureWarning", "Recorder", "preflight"]
 
 if TYPE_CHECKING:
     from .corpus.corpus import Corpus
     from .errors import ExposureError, ExposureWarning
     from .recording.recorder import Recorder
+    from .rehearsal.preflight import preflight
 
 # Loaded on first use, so that audits never import torch.
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "ExposureError": ".errors",
     "ExposureWarning": ".errors",
     "Recorder": ".recording.recorder",
+    "preflight": ".rehearsal.preflight",
 }
 
 

@@ -31,6 +31,7 @@ def audit(
     preset: str | None = None,
     r_star: float | None = None,
     resume_step: ResumeSteps = None,
+    expect: Any = None,
 ) -> Audit:
     """Count what the model in `run` was trained on.
 

@@ -56,6 +56,8 @@ class Audit:
     heldout: dict[str, Any] | None = None
     coverage: float | None = None
     topology: str | None = None
+    repetition: dict[str, Any] | None = None
+    intent: dict[str, Any] | None = None
     sources: dict[str, dict[str, Any]] | None = None
 
     effective_data: dict[str, Any] | None = None

@@ -9,14 +9,17 @@ import typer
 
 from .. import __version__
 from ..errors import ExposureError, ExposureWarning
+from . import fitting, lookups, reporting, run_table
 from .cluster import cluster
 from .leaks import leaks
 from .options import (
     Basis,
     BosId,
     Column,
+    Csv,
     Dtype,
     EosId,
+    Expect,
     Json,
     NameColumn,
     ResumeStep,
@@ -107,6 +110,7 @@ def audit(
         Path | None, typer.Option(metavar="FILE", help="Also write the manifest: .yaml or .json.")
     ] = None,
     resume_step: ResumeStep = None,
+    expect: Expect = None,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 on an error finding.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -122,6 +126,7 @@ def audit(
         preset=preset,
         r_star=r_star,
         resume_step=resume_steps(resume_step),
+        expect=expect,
     )
     if manifest is not None:
         result.save_manifest(manifest)
@@ -140,6 +145,7 @@ def sql(
     basis: Basis = "input",
     resume_step: ResumeStep = None,
     as_json: Json = False,
+    as_csv: Csv = False,
 ) -> None:
     """Run SQL over the views: steps, spans, coverage, units, evals and more."""
     from exposure import analysis
@@ -147,9 +153,13 @@ def sql(
     from .tables import print_table
 
     starts = resume_steps(resume_step)
-    print_table(
-        analysis.sql(runs, query, until_step=until_step, basis=basis, resume_step=starts), as_json
-    )
+    table = analysis.sql(runs, query, until_step=until_step, basis=basis, resume_step=starts)
+    print_table(table, as_json, as_csv)
+
+
+for module in (lookups, reporting, run_table, fitting):
+    for command in module.COMMANDS:
+        app.command()(command)
 
 
 @app.command()

@@ -12,6 +12,7 @@ def named(metavar: str, text: str) -> Any:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
 Run = Annotated[str, typer.Argument(help="The folder that was given to Recorder.")]
 UntilStep = Annotated[int | None, named("N", "Count only up to this step.")]
@@ -20,6 +21,14 @@ ResumeStep = Annotated[
     list[str] | None,
     named(
         "[ATTEMPT=]N", "The step from which an attempt with no cursor began; 0 for a fresh start."
+    ),
+]
+Expect = Annotated[
+    list[str] | None,
+    named(
+        "INTENT",
+        "What the loader should do: once, epochs=N, replacement, fixed-order, or "
+        "mixture=NAME:WEIGHT,NAME:WEIGHT.",
     ),
 ]
 

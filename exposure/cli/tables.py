@@ -12,7 +12,12 @@ from rich.cells import cell_len
 from .text import printable
 
 
-def print_table(table: pa.Table, as_json: bool) -> None:
+def print_table(table: pa.Table, as_json: bool, as_csv: bool = False) -> None:
+    if as_csv:
+        from exposure.analysis.spreadsheet import write_csv
+
+        write_csv(table, sys.stdout.buffer)
+        return
     if as_json:
         print(json.dumps(_plain(table.to_pylist()), default=str))
         return

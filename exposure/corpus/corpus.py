@@ -23,6 +23,7 @@ from .formats.options import ReadOptions
 from .held import HeldFiles, identity
 from .keys import WINDOW
 from .publishing import replaced_error
+from .reading import document_lengths, document_tokens
 from .stored import CLUSTERS, MappedIndex, read_description, require_whole
 from .tables import Progress
 
@@ -203,6 +204,30 @@ class Corpus:
                 "copies": -origins[units].astype(np.int64),
             }
         )
+
+    def read(self, document: int, start: int = 0, stop: int = 1 << 62) -> Array:
+        """A document's token ids, or a range of them."""
+        [number] = self.checked_numbers(document)
+        return document_tokens(self._mapped().record, number, max(start, 0), stop)
+
+    def lengths(self, numbers: Any = None) -> Array:
+        """Each document's tokens, its EOS included."""
+        numbers, starts = self.checked_numbers(numbers), self._held.array("starts", np.int64)
+        stored = starts[numbers + 1] - starts[numbers]
+        extents = np.array(self._description["extents"], np.int64)
+        firsts, adds_eos = extents[:, 0], extents[:, -1]
+        # Unless only some of a file's documents lack their EOS, no token need be read.
+        if self.tokens == starts[-1]:
+            return np.asarray(stored)
+        if self.tokens == starts[-1] + np.diff(firsts, append=len(self)) @ adds_eos:
+            return np.asarray(stored + adds_eos[np.searchsorted(firsts, numbers, "right") - 1])
+        return document_lengths(self._mapped().record, numbers)
+
+    def _mapped(self) -> MappedIndex:
+        if not hasattr(self, "index"):
+            self._require_in_place()
+            self.index = MappedIndex.open(self.path, self._description)
+        return self.index
 
     def sources_of(self, documents: Array) -> pa.Array:
         firsts, numbers, names = self._source_runs

@@ -27,7 +27,8 @@ class HeldFiles:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._identity = folder, identity(folder)
-        self._files = {name: _map(folder / name) for name in (_WITNESS, "origins", "sources")}
+        names = (_WITNESS, "origins", "sources", "starts")
+        self._files = {name: _map(folder / name) for name in names}
         for mapping in self._files.values():
             expect_random_access(mapping)
         self.labels = _map(folder / LABELS)

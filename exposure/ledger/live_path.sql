@@ -84,6 +84,16 @@ SELECT raw.* EXCLUDE (applied) REPLACE (step + shift AS step)
 FROM raw_heldout_matches AS raw JOIN live_path USING (attempt)
 WHERE applied AND step + shift <= last_step;
 
+CREATE VIEW passes AS
+SELECT raw.* REPLACE (step + shift AS step)
+FROM raw_passes AS raw JOIN live_path USING (attempt)
+WHERE step + shift <= last_step;
+
+CREATE VIEW label_counts AS
+SELECT raw.* REPLACE (step + shift AS step)
+FROM raw_label_counts AS raw JOIN live_path USING (attempt)
+WHERE step + shift <= last_step;
+
 CREATE VIEW evals AS
 SELECT raw.* REPLACE (step + shift AS step)
 FROM raw_evals AS raw JOIN live_path USING (attempt)

@@ -62,6 +62,7 @@ MANIFEST = pa.schema(
         ("config", pa.string()),
         ("identity", pa.string()),
         ("suspected_eos_id", pa.int64()),
+        ("intent", pa.string()),
     ]
 )
 
@@ -80,6 +81,9 @@ STEP_COUNTS = (
     "cut_rows",
     "unread_batches",
 )
+
+# Those of `label_counts`, which holds applied steps with a next-token loss.
+LABEL_COUNTS = ("eos_rows", "eos_targets", "examples", "untargeted", "untargeted_tokens")
 
 # The journal numbers tables by this order: add new ones at the end.
 TABLES = {
@@ -142,6 +146,10 @@ TABLES = {
     ),
     "heldout_items": pa.schema([*_WRITER, *ITEM_COLUMNS]),
     "heldout_matches": pa.schema([*_ROW, *MATCH_COLUMNS]),
+    "passes": pa.schema(
+        [*_STEP, ("pass_index", pa.int64()), ("ended", pa.bool_()), ("dataset_size", pa.int64())]
+    ),
+    "label_counts": pa.schema([*_STEP, *[(name, pa.int64()) for name in LABEL_COUNTS]]),
 }
 
 

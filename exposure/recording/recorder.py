@@ -13,6 +13,7 @@ from ..checks import whole_number
 from ..errors import ExposureError
 from ..heldout.watch import HeldOutWatch
 from ..ledger.fork import inherit
+from ..ledger.intent import read_intent
 from ..ledger.store import open_store
 from ..ledger.writer import LedgerWriter
 from ..lineage.digest import Conventions, Digester, load_kernels
@@ -72,6 +73,7 @@ class Recorder:
         parent: tuple[str | os.PathLike[str], int] | None = None,
         staging: str | os.PathLike[str] | None = None,
         config: Any = None,
+        expect: Any = None,
     ) -> None:
         self._store = open_store(path, staging)
         self.path = self._store.local
@@ -82,7 +84,7 @@ class Recorder:
             raise ExposureError(f"read_batch is {read_batch!r}. Pass a function of one batch.")
         if corpus is not None and identity is not None:
             raise ExposureError("Both corpus and identity are given. A corpus is the identity.")
-        window = options.passage_window(passage_window)
+        window, intent = options.passage_window(passage_window), read_intent(expect)
         start = None if resume_step is None else whole_number("resume_step", resume_step)
 
         facts = model_facts(model)
@@ -96,7 +98,7 @@ class Recorder:
         counts = {"eos_id": eos_id, "bos_id": bos_id, "pad_id": pad_id}
         counts |= {"n_params": n_params, "active_params": active_params}
         self._manifest = options.manifest_columns(facts, counts, flops_per_token, config)
-        self._manifest |= launch.columns() | {"identity": identity}
+        self._manifest |= launch.columns() | {"identity": identity, "intent": intent.to_json()}
         conventions = options.conventions(self._manifest, ignore_index, label_layout, identity)
         self._digester, watch = self._make_digester(conventions, window, heldout)
 
