@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from exposure.checks import shown
-
 from ..laws.effective import Decay, choose_decay, histogram_worth, marginal_value, worth
 from ..passages.estimate import estimate
 from .attribution import attribution_findings
@@ -13,7 +11,7 @@ from .caveats import caveats
 from .clusters import cluster_counts
 from .corpora import corpora, join_corpora
 from .counts import support, work
-from .database import ResumeSteps, RunPath, Scope, opened
+from .database import ResumeSteps, RunDatabase, RunPath, Scope, opened
 from .gaps import find_gaps
 from .leaks import heldout_summary
 from .manifest import run_manifest
@@ -39,29 +37,44 @@ def audit(
     targets. `preset` or `r_star` adds effective data. `resume_step` gives the start of an
     attempt that recorded no cursor.
     """
-    scope, decay = Scope(until_step, basis, resume_step), choose_decay(preset, r_star)
-    with opened(run, scope) as ledger:
-        gaps = find_gaps(ledger)
-        counts = work(ledger)
-        known = corpora(ledger)
-        join_corpora(ledger, known)
-        counts["passages"] = estimate(ledger, counts, gaps.tokens)
-        found = {} if counts["identity"] == "passage" else support(ledger, known, gaps.tokens)
-        if not found or are_rows_remade(ledger, counts, found):
-            total = counts["D_total" if basis == "input" else "loss_tokens"]
-            found = sketched_support(counts["passages"], total)
-        counts |= found
-        counts["clusters"], on_clusters = cluster_counts(ledger, known, counts)
-        counts["heldout"], on_heldout = heldout_summary(ledger)
-        findings = [
-            *gaps.findings,
-            *attribution_findings(ledger, known, counts),
-            *shared_text(counts),
-            *on_clusters,
-            *on_heldout,
-            *caveats(ledger, counts),
-        ]
-        manifest = run_manifest(ledger)
+    with opened(run, Scope(until_step, basis, resume_step)) as ledger:
+        return audit_opened(ledger, preset=preset, r_star=r_star, expect=expect)
+
+
+def audit_opened(
+    ledger: RunDatabase,
+    *,
+    preset: str | None = None,
+    r_star: float | None = None,
+    expect: Any = None,
+) -> Audit:
+    """Unless the identity is `passage`, this leaves the views `coverage` and `units` defined."""
+    decay, basis, until_step = (
+        choose_decay(preset, r_star),
+        ledger.scope.basis,
+        ledger.scope.until_step,
+    )
+    gaps = find_gaps(ledger)
+    counts = work(ledger)
+    known = corpora(ledger)
+    join_corpora(ledger, known)
+    counts["passages"] = estimate(ledger, counts, gaps.tokens)
+    found = {} if counts["identity"] == "passage" else support(ledger, known, gaps.tokens)
+    if not found or are_rows_remade(ledger, counts, found):
+        total = counts["D_total" if basis == "input" else "loss_tokens"]
+        found = sketched_support(counts["passages"], total)
+    counts |= found
+    counts["clusters"], on_clusters = cluster_counts(ledger, known, counts)
+    counts["heldout"], on_heldout = heldout_summary(ledger)
+    findings = [
+        *gaps.findings,
+        *attribution_findings(ledger, known, counts),
+        *shared_text(counts),
+        *on_clusters,
+        *on_heldout,
+        *caveats(ledger, counts),
+    ]
+    manifest = run_manifest(ledger)
     if counts["D_total"] and not counts.get("D_attributed") and counts.get("unexplained_tokens"):
         counts["D_unique"] = counts["coverage"] = None  # unknown, which is not 0
     sources = (counts.get("sources") or {}).values()
@@ -71,7 +84,7 @@ def audit(
     for source in sources:
         source["effective_data"] = _effective_data(source, decay, preset) if decay else None
     return Audit(
-        run=shown(run),
+        run=ledger.name,
         basis=basis,
         until_step=None if until_step is None else int(until_step),
         **counts,

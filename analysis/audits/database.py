@@ -69,7 +69,7 @@ class RunDatabase:
     def __init__(
         self, db: duckdb.DuckDBPyConnection, run: RunPath, scope: Scope, schema: str = "ledger"
     ) -> None:
-        self.db, self.scope, self.schema = db, scope, schema
+        self.db, self.scope, self.schema, self.name = db, scope, schema, shown(run)
         self.files: LedgerFiles = find_ledger(run)
         # Views may read temporary files, which must last as long as the connection.
         _READ_BY.setdefault(db, []).append(self.files)
