@@ -1,0 +1,35 @@
+"""From token ids to text, with the user's tokenizer or the one that the index names."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from exposure.corpus.formats.tokenizer import Tokenizer, load_tokenizer, recorded_tokenizer
+from exposure.errors import ExposureError
+
+if TYPE_CHECKING:
+    from exposure import Corpus
+
+Decoder = Callable[[Sequence[int]], str]
+
+
+def open_tokenizer(corpus: "Corpus | None", tokenizer: Any = None) -> Tokenizer | None:
+    """Only a name that the user passes may be downloaded."""
+    known = None if corpus is None else corpus.tokenizer
+    if corpus is not None and known and (tokenizer is None or tokenizer == known["name"]):
+        found = recorded_tokenizer(known, corpus.path)
+        if found is not None:
+            return found
+    if tokenizer is None:
+        return None
+    given = load_tokenizer(tokenizer)
+    if known and given.record["hash"] != known["hash"]:
+        raise ExposureError(
+            f"The corpus was tokenized with {known['name'] or 'another tokenizer'}, and the "
+            f"vocabulary of {given.record['name'] or 'this one'} differs. Pass the corpus's."
+        )
+    return given
+
+
+def open_decoder(corpus: "Corpus | None", tokenizer: Any = None) -> Decoder | None:
+    found = open_tokenizer(corpus, tokenizer)
+    return None if found is None else found.decode
