@@ -43,7 +43,7 @@ def spike_steps(steps: int) -> list[int]:
 def write_large_run(folder: Path, spans: int, seed: int = 0) -> None:
     """A ledger, with its index in `folder / "corpus"`: weighted sampling with replacement.
 
-    The loss falls, and spikes at `spike_steps`. Segments have made-up hashes, equal for equal spans.
+    The loss falls, and spikes at `spike_steps`. Segments have made-up hashes.
     """
     folder, rng = Path(folder), np.random.default_rng(seed)
     folder.mkdir(parents=True, exist_ok=True)
