@@ -1,0 +1,1 @@
+"""Run tables: made from ledgers, or read as people keep them."""
