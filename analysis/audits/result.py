@@ -4,9 +4,12 @@ import json
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from exposure.errors import ExposureError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Finding = dict[str, Any]
 Severity = Literal["error", "warning", "info"]
@@ -16,7 +19,7 @@ def finding(code: str, severity: Severity, message: str, fix: str, **evidence: A
     return {"code": code, "severity": severity, "message": message, "fix": fix, **evidence}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Audit:
     run: str
     basis: str
@@ -70,6 +73,28 @@ class Audit:
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2, allow_nan=False)
+
+    def to_arrow(self, table: str = "summary") -> "pa.Table":
+        """One row of figures, or the `findings`, `sources`, `multiplicity` or `attempts`."""
+        from .frames import audit_table
+
+        return audit_table(self, table)
+
+    def to_pandas(self, table: str = "summary") -> Any:
+        """`to_arrow` as a DataFrame."""
+        from .frames import audit_frame
+
+        return audit_frame(self, table)
+
+    def __repr__(self) -> str:
+        from ..page.wording import headline, subject, verdict
+
+        return f"<Audit of {subject(self)!r}: {headline(self)}. {verdict(self)[1]}.>"
+
+    def _repr_html_(self) -> str:
+        from ..page.rendering import render
+
+        return render("notebook.html", self)
 
     def save_manifest(self, path: str | os.PathLike[str]) -> None:
         """Write the run's manifest and its counts, as YAML or JSON by the file's ending."""
