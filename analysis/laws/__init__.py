@@ -1,1 +1,1 @@
-"""What counts are worth: effective data."""
+"""What counts are worth: effective data, and the scaling laws."""

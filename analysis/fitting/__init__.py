@@ -1,0 +1,1 @@
+"""The one fitter, the fits it makes, and their forecasts."""

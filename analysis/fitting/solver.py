@@ -1,0 +1,105 @@
+"""Levenberg-Marquardt within bounds, from many points at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .problem import Array, Model, Problem
+
+_FIRST_DAMPING, _LEAST_DAMPING = 1e-2, 1e-14
+# An objective this small is rounding error: the law fits exactly.
+EXACT = 1e-24
+_RACE_EVERY = 10
+
+
+class Ends(NamedTuple):
+    """Where each descent stopped. One that found no finite objective has infinity."""
+
+    points: Array
+    objective: Array
+    converged: Array
+
+
+def descend(
+    problem: Problem,
+    points: Array,
+    weights: Array,
+    *,
+    steps: int = 300,
+    tolerance: float = 1e-10,
+    races: Array | None = None,
+) -> Ends:
+    """`weights` has one row for each point, or one for all.
+
+    Points with the same number in `races` compete: one that cannot catch the best is given up.
+    """
+    count = len(points)
+    weights = np.broadcast_to(weights, (count, problem.rows))
+    here = np.clip(points, problem.low, problem.high)
+    model = problem.model(here, weights)
+    ends = Ends(here.copy(), model.objective.copy(), np.zeros(count, bool))
+    active, keep = np.arange(count), np.isfinite(model.objective)
+    damping, caution = np.full(count, _FIRST_DAMPING), np.ones(count)
+    earlier = ends.objective.copy()
+    for step in range(1, steps + 1):
+        if not keep.all():
+            active, here, weights = active[keep], here[keep], weights[keep]
+            damping, caution, model = damping[keep], caution[keep], Model(*(m[keep] for m in model))
+        if not len(active):
+            break
+        trial, promised = _propose(problem, here, model, damping, caution)
+        tried = problem.model(trial, weights)
+        gain = model.objective - tried.objective
+        better = gain > 0
+        here = np.where(better[:, None], trial, here)
+        for old, new in zip(model, tried, strict=True):
+            old[better] = new[better]
+        change = np.where(
+            better,
+            np.where(gain > 0.6 * promised, 0.2, np.where(gain > 0.2 * promised, 1.0, 2.0)),
+            5.0,
+        )
+        damping = np.maximum(damping * change, _LEAST_DAMPING)
+        caution = np.clip(caution * change, 1e-3, 1.0)
+        keep = abs(promised) > tolerance * model.objective + EXACT
+        ends.points[active], ends.objective[active] = here, model.objective
+        ends.converged[active] = ~keep
+        if races is not None and step % _RACE_EVERY == 0:
+            keep &= ~_hopeless(ends.objective, earlier, races, steps - step)[active]
+            earlier = ends.objective.copy()
+    return ends
+
+
+def free_gradient(problem: Problem, points: Array, gradient: Array) -> tuple[Array, Array]:
+    """The gradient without what presses against a bound, and which coordinates may move."""
+    movable = ~np.where(gradient > 0, points <= problem.low, points >= problem.high)
+    return gradient * movable, movable
+
+
+def _propose(
+    problem: Problem, here: Array, model: Model, damping: Array, caution: Array
+) -> tuple[Array, Array]:
+    """The next points, and the gains that the quadratic model promises there.
+
+    Huber's loss has no curvature beyond delta. Reweighting lends it some, which is safe but
+    slow, so `caution` takes less of it for as long as the steps succeed.
+    """
+    gradient, movable = free_gradient(problem, here, model.gradient)
+    curvature = model.inner + caution[:, None, None] * model.outer
+    system = curvature * (movable[:, :, None] & movable[:, None, :])
+    diagonal = np.einsum("bjj->bj", system)
+    diagonal += (damping * diagonal.sum(1) + 1e-200)[:, None]
+    move = np.linalg.solve(system, -gradient[:, :, None])[:, :, 0]
+    move /= np.maximum(abs(move).max(1, keepdims=True, initial=0.0), 1.0)
+    trial = np.clip(here + move, problem.low, problem.high)
+    move = trial - here
+    slope = gradient + 0.5 * np.einsum("bjk,bk->bj", curvature, move)
+    return trial, -np.einsum("bj,bj->b", slope, move)
+
+
+def _hopeless(objective: Array, earlier: Array, races: Array, steps_left: int) -> Array:
+    best = np.full(races.max() + 1, np.inf)
+    np.minimum.at(best, races, objective)
+    with np.errstate(invalid="ignore"):
+        reach = objective - (earlier - objective) * steps_left / _RACE_EVERY
+    return np.asarray(reach > 1.05 * best[races])
