@@ -49,6 +49,7 @@ class Tracking:
         self._cursor: Mapping[str, Any] | None = None
         self._loading = ""
         self._loader_taps: dict[Any, MethodTap] = {}
+        self._feeds: dict[Any, common.Feed] = {}  # of the dispatched loaders that are in a pass
         self._follow()
         self._handles: list[Any] = [
             *(
@@ -62,6 +63,7 @@ class Tracking:
             MethodTap(accelerator, "end_training", self._end_training),
             # Every loader announces a pass here, even one that skip_first_batches has just made.
             MethodTap(accelerator.gradient_state, "_add_dataloader", self._begin_pass),
+            MethodTap(accelerator.gradient_state, "_remove_dataloader", self._end_pass),
             accelerator.register_load_state_pre_hook(self._note_folder),
         ]
         self._preparing = False
@@ -152,11 +154,17 @@ class Tracking:
                 loader.slice_fn.remove()
             # Unless it drops the last batch, its first slice is only a spare to pad that with.
             wanted = chain([loader._drop_last], repeat(True))
-            around = partial(self._slice, common.Feed(self._accelerator.num_processes), wanted)
+            feed = self._feeds[loader] = common.Feed(self._accelerator.num_processes, loader)
+            around = partial(self._slice, feed, wanted)
             self._loader_taps[loader] = MethodTap(loader, "slice_fn", around)
         else:
             base = loader.base_dataloader
             self._loader_taps[loader] = MethodTap(base, "__iter__", partial(self._iterate, base))
+
+    def _end_pass(self, end: Callable[[Any], None], loader: Any) -> None:
+        end(loader)
+        if feed := self._feeds.pop(loader, None):
+            feed.exhaust(self.recorder)
 
     def _iterate(self, loader: Iterable[Any], _: Any) -> Iterator[Any]:
         return iter(self.recorder.wrap(loader))

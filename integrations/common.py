@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from exposure.errors import ExposureError
+from exposure.recording.dataset_size import dataset_size
 from exposure.recording.loader import Pass, WrappedIterator
 from exposure.recording.recorder import Recorder
 
@@ -63,22 +64,34 @@ class Feed:
     It can also listen to a `WrappedLoader`, and then knows the latest batch's dataset indices.
     """
 
-    def __init__(self, world_size: int) -> None:
+    def __init__(self, world_size: int, loader: Any = None) -> None:
         self.world_size = world_size
-        self._source = WrappedIterator((), self, None)
+        self._dataset_size = dataset_size(loader)
+        self._begin_pass()
 
     def offer(self, rec: Recorder, batch: Any) -> None:
         rec.listener.offered(batch, self._source)
 
+    def exhaust(self, rec: Recorder) -> None:
+        """The pass's last batch has had its turn."""
+        rec.listener.exhausted(self._source.loader_pass)
+
     def end_pass(self, rec: Recorder) -> None:
         rec.listener.abandoned(self._source.loader_pass)
-        self._source = WrappedIterator((), self, None)
+        self._begin_pass()
 
     def offered(self, batch: Any, source: WrappedIterator) -> None:
         self._source = source
 
     def abandoned(self, loader_pass: Pass) -> None:
         pass
+
+    def exhausted(self, loader_pass: Pass, fetched: int = 0) -> None:
+        pass
+
+    def _begin_pass(self) -> None:
+        self._source = WrappedIterator((), self, None)
+        self._source.loader_pass.dataset_size = self._dataset_size
 
 
 def live_metrics(rec: Recorder) -> dict[str, float]:

@@ -21,6 +21,7 @@ from .common import accelerator_coordinates, live_metrics, open_recorder
 from .trainer_batches import BatchReader, measuring_rows
 from .trainer_cursor import Cursor, keep_cursor, position_of, restored_cursor, saved_cursor
 from .trainer_options import found_options, parameter_count, require_trackable
+from .trainer_passes import PassReader
 
 Method = Callable[..., Any]
 
@@ -49,6 +50,7 @@ class Tracker(TrainerCallback):
         self._resume_step = self._options.pop("resume_step", None)
         self._n_params = parameter_count(trainer.model)
         self._batches: BatchReader | None = None
+        self._passes: PassReader | None = None
         self._loss: Any = None  # of the open accumulation window, on its device
         self._attempts = 0
         # First, so that the ledger is open, and later sealed, for every other callback.
@@ -56,6 +58,7 @@ class Tracker(TrainerCallback):
         MethodTap(trainer, "train", self._train)
         MethodTap(trainer, "hyperparameter_search", _refuse_search)
         MethodTap(trainer, "get_train_dataloader", self._get_train_dataloader)
+        MethodTap(trainer, "get_batch_samples", self._get_batch_samples)
         MethodTap(trainer, "training_step", self._training_step)
         MethodTap(trainer, "log", self._log)
         MethodTap(trainer, "_save_checkpoint", self._save_checkpoint)
@@ -75,14 +78,21 @@ class Tracker(TrainerCallback):
             self.recorder = self._open(None, resume_step=self._resume_step)
             self._resume_step = None  # later loops go on from this one
         self._batches = BatchReader(trainer, self.recorder, self._options.get("read_batch"))
+        self._passes = PassReader(trainer, self.recorder)
         for name, loss in [] if resumed else position.early_losses:
             self._log_eval(self.recorder, name, loss)
         position.early_losses, position.best = [], None
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._passes is not None:
+            self._passes.begin()
 
     def on_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # The optimizer's own hooks have said whether the update was skipped, and at what rate.
         if self.recorder is not None:
             self.recorder.step(loss=self._loss)
+        if self._passes is not None:
+            self._passes.stepped()
         self._loss = None
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **given: Any) -> None:
@@ -132,6 +142,14 @@ class Tracker(TrainerCallback):
         with measuring_rows(self._trainer):
             return get()
 
+    def _get_batch_samples(
+        self, get: Method, epoch_iterator: Any, num_batches: int, *args: Any, **kwargs: Any
+    ) -> Any:
+        samples = get(epoch_iterator, num_batches, *args, **kwargs)
+        if self._passes is not None:
+            self._passes.fetched(len(samples[0]), num_batches)
+        return samples
+
     def _training_step(self, step: Method, model: Any, inputs: Any, *args: Any, **kw: Any) -> Any:
         if self._batches is None:
             return step(model, inputs, *args, **kw)
@@ -176,7 +194,7 @@ class Tracker(TrainerCallback):
 
     def _close(self) -> None:
         rec, batches = self.recorder, self._batches
-        self.recorder = self._batches = self._loss = None
+        self.recorder = self._batches = self._passes = self._loss = None
         if batches is not None:
             batches.remove()
         if rec is not None:

@@ -37,7 +37,7 @@ def test_a_fork_equals_its_parent_in_every_table_after_everything_has_moved(tmp_
     batches = [collate(texts[first : first + 2]) for first in range(0, 24, 2)]
     for start, stop in ((0, 4), (2, 8)):
         with Recorder(old / "a", resume_step=start, **options) as rec:
-            for batch in batches[start:stop]:
+            for batch in rec.wrap(batches[start:stop]):
                 rec.observe(batch)
                 rec.step()
                 rec.log_eval(2.0)

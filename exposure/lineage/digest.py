@@ -15,8 +15,9 @@ from ..sketch.keeper import load_pruning
 from ..sketch.sketch import Drawn, Sketch
 from .batch import IGNORED, ExampleBatch, Layout, Spans, TokenBatch
 from .declared import declared_pieces, example_pieces
+from .label_counts import LabelCounter
 from .labels import LabelReader, Reading
-from .padding import looks_padded, mask_from_pad_id
+from .padding import PaddingWatch, mask_from_pad_id
 from .pieces import Pieces, segment_pieces
 from .rows import FED, NEXT_TOKEN, NO_TERMS, TARGET, Rows, scan_rows
 from .wholeness import CUT, TRUSTED, WHOLE, RowJudge
@@ -56,6 +57,7 @@ class Digest:
     segments: Pieces | None = None
     drawn: Drawn | None = None
     heldout_matches: Columns | None = None
+    label_counts: Counter[str] | None = None
     error: Exception | None = None  # why the batch, or only its spans, could not be read
 
     @classmethod
@@ -76,6 +78,8 @@ class Digester:
         self._conventions, self._sketch, self._align, self._scan = conventions, sketch, align, scan
         self._labels = LabelReader(conventions.pad_id)
         self._judge = RowJudge(conventions.eos_id, conventions.bos_id)
+        self._padding = PaddingWatch(conventions.pad_id)
+        self._label_counter = LabelCounter(conventions.eos_id)
         self._kind: type | None = None
 
     def memory(self) -> list[Any]:
@@ -133,6 +137,10 @@ class Digester:
         segments = segment_pieces(rows, certain, reading.related)
         drawn = self._sketch.draw(rows, ids.shape, verdicts, segments.unit)
         digest = Digest(counts, notes, segments=segments, drawn=drawn)
+        if labels.size and reading.related and reading.layout != Layout.MASKED:
+            digest.label_counts = self._label_counter.count(
+                batch, labels, reading.layout, segments, verdicts
+            )
         if self._scan is not None:
             digest.heldout_matches = self._scan(rows)
         if batch.spans is not None:
@@ -180,7 +188,7 @@ class Digester:
                 if is_delimiter and not labels.size:
                     notes.add(Note.PAD_IS_DELIMITER)
                 return mask
-        if looks_padded(ids, labels, pad_id):
+        if self._padding.looks_padded(ids, labels):
             notes.add(Note.UNMARKED_PADDING)
         return ABSENT
 
@@ -198,6 +206,7 @@ def load_kernels(align: Align | None) -> None:
     content_hash(ids.ravel())
     sketch = Sketch(-1, -1, None, None, 1)
     digest = Digester(Conventions(pad_id=0), sketch, align).digest(TokenBatch(ids, 2, labels=ids))
+    PaddingWatch(pad_id=1).looks_padded(ids, ids)
     sketch.add(1, [digest.drawn])
     sketch.take()
     load_pruning()

@@ -110,6 +110,15 @@ class Intake:
         if not self.closed:
             self.channel.send_nowait(setattr, loader_pass, "abandoned", True)
 
+    def exhausted(self, loader_pass: Pass, fetched: int = 0) -> None:
+        """Leave `fetched` out where every batch is known to have had its turn."""
+        if not self.closed:
+            self.channel.send(self._tally.passes.exhausted, loader_pass, fetched)
+
+    def begin_pass(self, loader_pass: Pass) -> None:
+        """The batches observed from now on are of this pass, which offers none."""
+        self._pass = loader_pass
+
     def forwarded(self, ticket: int, inputs: Callable[[], Any], training: bool) -> None:
         self.updates.batch_seen = True
         try:

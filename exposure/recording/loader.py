@@ -5,15 +5,40 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
+from .dataset_size import dataset_size
 from .example_index import DatasetIndex, Draw, iterate_with_indices
 
 
 @dataclass(eq=False)
 class Pass:
-    """One iteration over a loader."""
+    """One iteration over a loader. The worker sets all but its size, in step with the batches."""
 
-    index: int | None = None  # among the passes trained on; the worker gives it
-    abandoned: bool = False  # also set by the worker, in step with the batches
+    dataset_size: int | None = None
+    index: int | None = None  # among the passes trained on
+    abandoned: bool = False
+    fetched: int | None = None  # how many batches it gave, once it is exhausted
+    attempt: str | None = None  # the latest to train on it
+    last_step: int = 0
+    ended: bool = False  # says the ledger
+    observed: int = 0  # batches used without being matched to an offer
+    waiting: object = None  # the latest offer, until it is used
+    is_matched: bool = False
+    is_read_ahead: bool = False  # the loop fetches batches before it has used earlier ones
+
+    @property
+    def is_used_up(self) -> bool:
+        return self.waiting is None if self.is_matched else self.observed >= (self.fetched or 0)
+
+    def use(self, offer: object) -> None:
+        """A batch is trained on. `offer` is None where it is not known which."""
+        self.is_matched = offer is not None
+        if offer is None:
+            self.observed += 1
+            self.is_read_ahead |= self.fetched is not None
+        elif offer is self.waiting:
+            self.waiting = None
+        else:
+            self.is_read_ahead |= self.waiting is not None
 
 
 class Listener(Protocol):
@@ -22,6 +47,8 @@ class Listener(Protocol):
     def offered(self, batch: Any, source: "WrappedIterator") -> None: ...
 
     def abandoned(self, loader_pass: Pass) -> None: ...
+
+    def exhausted(self, loader_pass: Pass, fetched: int = 0) -> None: ...
 
 
 class WrappedLoader:
@@ -54,10 +81,11 @@ class _SizedLoader(WrappedLoader):
 class WrappedIterator:
     def __init__(self, loader: Iterable[Any], listener: Listener, name: str | None) -> None:
         self._exhausted = True  # until iter() has succeeded
-        self.loader_pass = Pass()
+        self.loader_pass = Pass(dataset_size(loader))
         self._loader, self._listener, self._name = loader, listener, name
         self._batches, self._indices = iterate_with_indices(loader)
         self._drawn: Any = None
+        self._fetched = 0
         self._exhausted = False
 
     def __iter__(self) -> "WrappedIterator":
@@ -68,11 +96,13 @@ class WrappedIterator:
             batch = next(self._batches)
         except StopIteration:
             self._exhausted = True
+            self._listener.exhausted(self.loader_pass, self._fetched)
             raise
         except Exception:
             self._next_indices()  # a loop may carry on past a batch that failed to load
             raise
         self._drawn = self._next_indices()
+        self._fetched += 1
         self._listener.offered(batch, self)
         return batch
 

@@ -26,13 +26,15 @@ class Offers:
 
     def add_tokens(self, fields: TokenFields, loader_pass: Pass) -> None:
         try:
-            self._tokens.add(_token_batch(fields), fields.address, loader_pass)
+            batch = _token_batch(fields)
+            loader_pass.waiting = self._tokens.add(batch, fields.address, loader_pass)
             self._unreadable = None
         except ExposureError as error:
             self._unreadable = error
 
     def add_examples(self, offer: ExampleOffer) -> None:
         self._examples.add(offer)
+        offer.loader_pass.waiting = offer
 
     def take_examples(self, offer: ExampleOffer) -> ExampleBatch:
         self._examples.take(offer)

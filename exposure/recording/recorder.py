@@ -24,7 +24,7 @@ from .cursor import cursor_columns, make_cursor, recall
 from .intake import Intake
 from .late import late_number
 from .launch import SilentWriter, find_launch
-from .loader import Listener, wrap_loader
+from .loader import wrap_loader
 from .model_facts import count_parameters, model_facts, shifts_its_labels
 from .model_hooks import ModelHooks
 from .offers import Offers
@@ -127,7 +127,7 @@ class Recorder:
         atexit.register(self._finish)
 
     @property
-    def listener(self) -> Listener:
+    def listener(self) -> Intake:
         """For adapters, whose framework iterates the loader and only shows them its batches."""
         return self._intake
 

@@ -10,13 +10,14 @@ import pyarrow as pa
 from ..corpus.corpus import Corpus
 from ..errors import warn
 from ..heldout.watch import HeldOutWatch
-from ..ledger.schema import STEP_COUNTS, TABLES
+from ..ledger.schema import LABEL_COUNTS, STEP_COUNTS, TABLES
 from ..ledger.writer import LedgerWriter
 from ..lineage.digest import Digest
 from ..sketch.sketch import Sketch
 from .late import Number
 from .launch import SilentWriter
 from .live import LiveFigures
+from .loader import Pass
 from .piece_columns import StepMatches, StepPieces, match_batch, piece_batch, writer_batch
 from .updates import Update
 
@@ -41,7 +42,9 @@ class StepLog:
     ) -> None:
         self._sketch, self._corpus, self._heldout = sketch, corpus, heldout
         self._matches: list[StepMatches] = []
-        self._rows: dict[str, list[dict[str, Any]]] = {"steps": [], "evals": []}
+        self._rows: dict[str, list[dict[str, Any]]] = {
+            table: [] for table in ("steps", "evals", "passes", "label_counts")
+        }
         self._pieces: dict[str, list[StepPieces]] = {"spans": [], "segments": []}
         self._time, self._waited = time.time(), 0.0
         self.live = LiveFigures(sketch)
@@ -82,6 +85,9 @@ class StepLog:
         applied = [] if outcome.skipped else outcome.digests
         self._sketch.add(update.step, [digest.drawn for digest in applied])
         self.live.add(applied)
+        if labelled := [d.label_counts for d in applied if d.label_counts is not None]:
+            sums = {name: sum(counts[name] for counts in labelled) for name in LABEL_COUNTS}
+            self._rows["label_counts"].append({"step": update.step, **self._who(), **sums})
         for number, digest in enumerate(outcome.digests):
             for table, pieces in (("spans", digest.spans), ("segments", digest.segments)):
                 if pieces is not None:
@@ -96,6 +102,10 @@ class StepLog:
     def add_eval(self, step: int, name: str, loss: Number, when: float) -> None:
         row = {"step": step, "name": name, "loss": float(loss), "time": int(when * 1e6)}
         self._rows["evals"].append(row | self._who())
+
+    def add_pass(self, step: int, loader_pass: Pass, ended: bool) -> None:
+        row = {"pass_index": loader_pass.index, "dataset_size": loader_pass.dataset_size}
+        self._rows["passes"].append({"step": step, "ended": ended, **self._who(), **row})
 
     def commit(self, durable: bool = False) -> None:
         rows, self._rows = self._rows, {table: [] for table in self._rows}

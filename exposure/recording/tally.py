@@ -11,6 +11,7 @@ from .fields import TokenFields
 from .late import Number
 from .loader import Pass
 from .offers import Offers
+from .passes import Passes
 from .snapshots import PlainCopy
 from .step_log import Outcome, StepLog
 from .updates import Update
@@ -25,9 +26,11 @@ class Tally:
         self._optimizers = frozenset(range(max(optimizers, 1)))
         self._window = Window()
         self._closed: list[tuple[Update, Window]] = []
-        self._passes = 0
+        self.passes = Passes(log)
 
     def observed(self, given: TokenFields | Glimpse, loader_pass: Pass | None) -> None:
+        if loader_pass and loader_pass.fetched is not None and not loader_pass.observed:
+            loader_pass = None  # it ran from end to end in between: an evaluation
         self._open(lambda: self.offers.observed(given), loader_pass)
 
     def observed_plain(self, copy: PlainCopy, loader_pass: Pass | None) -> None:
@@ -51,7 +54,7 @@ class Tally:
         covering = (use for seen, use in earlier if rows.start in seen and rows.stop <= seen.stop)
         use = next(covering, None)
         if use is None:
-            use = self._open(lambda: batch, offer.loader_pass if offer else None)
+            use = self._open(lambda: batch, offer.loader_pass if offer else None, offer)
             use.training = use.reached = False
             earlier.append((rows, use))
         use.training |= training
@@ -81,6 +84,9 @@ class Tally:
                     self._window.losses.pop(ticket, None)
 
     def forget_automatic(self) -> None:
+        for use in self._window.uses:
+            if use.loader_pass is not None:
+                use.loader_pass.observed = 0
         self._window.uses, self._window.by_ticket = [], {}
 
     def retract_if_unreadable(self) -> Exception | None:
@@ -88,7 +94,7 @@ class Tally:
         return uses.pop().digest.error if uses and uses[-1].digest.error else None
 
     def first_error(self) -> Exception | None:
-        uses = (use for use in self._window.uses if use.reached or use.training)
+        uses = (use for use in self._window.uses if use.counts)
         return next((use.digest.error for use in uses if use.digest.error), None)
 
     def updated(self, update: Update) -> None:
@@ -106,6 +112,7 @@ class Tally:
                 "unstepped. Pass optimizer=, or call rec.step() after each update."
             )
             self._drop_window()
+        self._settle_passes(is_checkpoint=durable)
         self._log.commit(durable)
 
     def show_live(self) -> None:
@@ -115,6 +122,7 @@ class Tally:
 
     def end_attempt(self) -> None:
         self.flush()
+        self._settle_passes(is_checkpoint=True)
         self._drop_window()
         self.show_live()
         self._log.close()
@@ -126,22 +134,32 @@ class Tally:
             kept, dropped = window.split(skipped)
             loss = window.loss() if update.loss is None else float(update.loss)
             self._log.add_unstepped(update.step, [use.digest for use in dropped])
-            self._log.add_update(update, self._outcome(kept, skipped, loss))
+            self._log.add_update(update, self._outcome(update.step, kept, skipped, loss))
+
+    def _settle_passes(self, is_checkpoint: bool) -> None:
+        windows = [self._window, *(window for _, window in self._closed)]
+        unlogged = (use.loader_pass for window in windows for use in window.uses if use.counts)
+        self.passes.settle(unlogged, is_checkpoint)
 
     def _drop_window(self) -> None:
         left, _ = self._window.split(skipped=True)
         self._window = Window()
         self._log.add_unstepped(self._log.step + 1, [use.digest for use in left])
 
-    def _outcome(self, uses: list[Use], skipped: bool, loss: float | None) -> Outcome:
+    def _outcome(self, step: int, uses: list[Use], skipped: bool, loss: float | None) -> Outcome:
         passes = [use.loader_pass for use in uses if use.loader_pass is not None]
-        for loader_pass in passes:
-            if loader_pass.index is None:
-                loader_pass.index, self._passes = self._passes, self._passes + 1
+        self.passes.trained(step, passes)
         digests = [use.digest for use in uses]
         return Outcome(digests, skipped, loss, passes[-1].index if passes else None)
 
-    def _open(self, read: Callable[[], TokenBatch | ExampleBatch], loader_pass: Pass | None) -> Use:
+    def _open(
+        self,
+        read: Callable[[], TokenBatch | ExampleBatch],
+        loader_pass: Pass | None,
+        offer: object = None,
+    ) -> Use:
+        if loader_pass is not None:
+            loader_pass.use(offer)
         try:
             digest = self._digester.digest(read())
         except Exception as error:

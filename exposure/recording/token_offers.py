@@ -48,7 +48,7 @@ class TokenOffers:
     def __bool__(self) -> bool:
         return bool(self._offers)
 
-    def add(self, batch: TokenBatch, address: int, loader_pass: Pass) -> None:
+    def add(self, batch: TokenBatch, address: int, loader_pass: Pass) -> TokenOffer:
         copies = {n: m.copy() for n in _MATRICES if (m := getattr(batch, n)) is not None}
         taken = np.zeros(len(batch.ids), bool)
         offer = TokenOffer(replace(batch, **copies), address, loader_pass, _key(batch.ids), taken)
@@ -63,6 +63,7 @@ class TokenOffers:
             self._by_content[oldest.key].remove(oldest)
             if not self._by_content[oldest.key]:
                 del self._by_content[oldest.key]
+        return offer
 
     def match(self, forward: TokenBatch, address: int) -> TokenMatch | None:
         offer = self._equal(forward.ids, address)

@@ -18,6 +18,11 @@ class Use:
     reached: bool = True  # by a backward pass, as far as is known
     holders: frozenset[int] | None = None  # optimizers that still hold its gradients, if known
 
+    @property
+    def counts(self) -> bool:
+        """Whether it is training, and not an evaluation that happens to have gradients."""
+        return self.reached or self.training
+
 
 @dataclass
 class Window:
@@ -32,7 +37,7 @@ class Window:
 
     def split(self, skipped: bool) -> tuple[list[Use], list[Use]]:
         """The batches of the update, and those that cost compute but were left out of it."""
-        run = [use for use in self.uses if use.reached or use.training]
+        run = [use for use in self.uses if use.counts]
         if skipped:
             return run, []
         kept = [use for use in run if use.reached and use.holders != frozenset()]

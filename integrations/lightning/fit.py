@@ -61,7 +61,7 @@ class Fit:
             # Lightning reads ahead unless all lengths are known, and the indices would be off.
             indexed = isinstance(loader, _IndexedLoader) and loop._data_fetcher.length is not None
             if indexed or number not in self._feeds:
-                self._feeds[number] = loader._listener if indexed else common.Feed(1)
+                self._feeds[number] = loader._listener if indexed else common.Feed(1, loader)
             parts.append(self._offer(self._feeds[number], part))
         self.forwards.begin(parts)
 
@@ -101,6 +101,9 @@ class Fit:
             if not call.is_repeat:
                 self._send(call, None)
         self.forwards.begin([])
+        if _has_run_out(self._trainer.fit_loop):
+            for feed in self._feeds.values():
+                feed.exhaust(self.rec)
         return stepped
 
     def settle(self) -> None:
@@ -194,6 +197,17 @@ def with_indices(trainer: Any, process: Callable[[Any], Any], loader: Any) -> An
     if trainer.training and plain and type(loader).__iter__ is DataLoader.__iter__:
         return _IndexedLoader(loader, common.Feed(_coordinates(trainer)["world_size"]), None)
     return loader
+
+
+def _has_run_out(loop: Any) -> bool:
+    """Whether the latest batch was the loader's last. Of several, Lightning does not say."""
+    fetcher, (loader, *others) = loop._data_fetcher, loop._combined_loader.flattened
+    if others or not fetcher.done:
+        return False
+    try:  # `limit_train_batches` shortens the fetcher's length
+        return fetcher.length is None or bool(fetcher.length == len(loader))
+    except (TypeError, NotImplementedError):
+        return False
 
 
 def _parts(loaders: Any, leaves: list[Any], batch: Any) -> Iterator[tuple[Any, Any]]:
