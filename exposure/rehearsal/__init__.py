@@ -1,0 +1,1 @@
+"""Drives a loader with no model, over simulated ranks, to find its faults before training."""
