@@ -7,8 +7,9 @@ import numpy as np
 from .problem import Array, Model, Problem
 
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-2, 1e-14
+_CHANGES = np.array([5.0, 2.0, 1.0, 0.2])
 # An objective this small is rounding error: the law fits exactly.
-EXACT = 1e-24
+_EXACT = 1e-24
 _RACE_EVERY = 10
 
 
@@ -28,10 +29,12 @@ def descend(
     steps: int = 300,
     tolerance: float = 1e-10,
     races: Array | None = None,
+    lead: float = np.inf,
 ) -> Ends:
     """`weights` has one row for each point, or one for all.
 
-    Points with the same number in `races` compete: one that cannot catch the best is given up.
+    Points with the same number in `races` compete: one that cannot catch the best of them, or
+    an earlier `lead`, is given up.
     """
     count = len(points)
     weights = np.broadcast_to(weights, (count, problem.rows))
@@ -54,18 +57,15 @@ def descend(
         here = np.where(better[:, None], trial, here)
         for old, new in zip(model, tried, strict=True):
             old[better] = new[better]
-        change = np.where(
-            better,
-            np.where(gain > 0.6 * promised, 0.2, np.where(gain > 0.2 * promised, 1.0, 2.0)),
-            5.0,
-        )
+        # Bolder where the model kept its promise, and more careful where it did not.
+        change = _CHANGES[better * (1 + (gain > 0.2 * promised) + (gain > 0.6 * promised))]
         damping = np.maximum(damping * change, _LEAST_DAMPING)
         caution = np.clip(caution * change, 1e-3, 1.0)
-        keep = abs(promised) > tolerance * model.objective + EXACT
+        keep = abs(promised) > tolerance * model.objective + _EXACT
         ends.points[active], ends.objective[active] = here, model.objective
         ends.converged[active] = ~keep
         if races is not None and step % _RACE_EVERY == 0:
-            keep &= ~_hopeless(ends.objective, earlier, races, steps - step)[active]
+            keep &= ~_hopeless(ends.objective, earlier, races, lead, steps - step)[active]
             earlier = ends.objective.copy()
     return ends
 
@@ -97,8 +97,10 @@ def _propose(
     return trial, -np.einsum("bj,bj->b", slope, move)
 
 
-def _hopeless(objective: Array, earlier: Array, races: Array, steps_left: int) -> Array:
-    best = np.full(races.max() + 1, np.inf)
+def _hopeless(
+    objective: Array, earlier: Array, races: Array, lead: float, steps_left: int
+) -> Array:
+    best = np.full(races.max() + 1, lead)
     np.minimum.at(best, races, objective)
     with np.errstate(invalid="ignore"):
         reach = objective - (earlier - objective) * steps_left / _RACE_EVERY

@@ -48,6 +48,7 @@ class Law:
     columns: ClassVar[tuple[str, ...]] = JOINT_COLUMNS
     variants: ClassVar[Mapping[str, tuple[Any, ...]]] = {}  # the values that each field may take
     starts: ClassVar[int] = 32
+    sparse_size: ClassVar[str | None] = None  # what N means for a sparse model, if the law says
 
     def __post_init__(self) -> None:
         for key, allowed in self.variants.items():
@@ -118,6 +119,18 @@ def floor(name: str, runs: Runs) -> Parameter:
 
 def exponent(name: str, needs: str, start: tuple[float, float] = (0.05, 1.0)) -> Parameter:
     return Parameter(name, start, (0.0, MAX_EXPONENT), needs=needs)
+
+
+def steep_exponent(name: str, needs: str) -> Parameter:
+    """One that may be near 0 or near 10: it is moved by ratios, once it is above a tenth."""
+    return Parameter(
+        name,
+        (1.0, 60.0),
+        (1.0, 10 * MAX_EXPONENT + 1),
+        log=True,
+        decode=lambda moved, _: (moved - 1) / 10,
+        needs=needs,
+    )
 
 
 def coefficient(

@@ -12,10 +12,9 @@ _MORE_EXPERTS = "runs with more numbers of experts, from a dense model up to hun
 
 @dataclass(frozen=True)
 class Routed(Law):
-    """N counts active parameters."""
-
     name = "routed"
     columns = ("N", "experts")
+    sparse_size = "active"
 
     def formula(self) -> str:
         return (

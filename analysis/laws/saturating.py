@@ -17,6 +17,7 @@ from .law import (
     coefficient,
     exponent,
     floor,
+    steep_exponent,
     typical,
 )
 
@@ -29,7 +30,7 @@ _BETA_RANGE = (0.01, 5.0)
 class Saturating(Law):
     name = "saturating"
     variants: ClassVar = {"wrapper": tuple(_WRAPPERS), "overfit": tuple(_OVERFITS)}
-    starts = 48
+    starts = 64
     wrapper: str = "ratio"
     overfit: str = "full"
 
@@ -41,7 +42,7 @@ class Saturating(Law):
         return self.wrapper != "none"
 
     def parameters(self, runs: Runs) -> list[Parameter]:
-        n, u, t = (typical(runs[name]) for name in JOINT_COLUMNS)
+        n, t, crowded = typical(runs["N"]), typical(runs["D_total"]), _crowded(runs)
         unit = 1.0 if self.wrapped() else typical(runs["loss"])
         listed = [
             floor("E", runs),
@@ -52,11 +53,11 @@ class Saturating(Law):
         ]
         if self.overfit != "none":
             listed += [
-                coefficient("c", lambda p: self._overfit(p, n, u), OVERFITTED, (1e-4, 0.3), unit),
-                exponent("gamma", OVERFITTED, (0.0, 1.5)),
+                coefficient("c", lambda p: self._overfit(p, *crowded), OVERFITTED, unit=unit),
+                steep_exponent("gamma", OVERFITTED),
             ]
         if self.overfit == "full":
-            listed.append(exponent("delta", OVERFITTED, (0.0, 1.5)))
+            listed.append(steep_exponent("delta", OVERFITTED))
         return listed
 
     def loss(self, p: Values, runs: Runs) -> Any:
@@ -92,9 +93,10 @@ class SaturatingExtended(Law):
 
     def parameters(self, runs: Runs) -> list[Parameter]:
         n, u, t = (typical(runs[name]) for name in JOINT_COLUMNS)
+        crowding = np.divide(*_crowded(runs))
         grid = "a full grid of model sizes and data sizes"
         shared = [q for q in Saturating().parameters(runs) if q.name not in ("b", "beta")]
-        return [
+        listed = [
             *shared,
             coefficient("b", lambda p: t ** -_beta(p, n, u), MORE_TOKENS),
             Parameter(
@@ -103,11 +105,12 @@ class SaturatingExtended(Law):
                 decode=lambda beta, p: beta - _drift(p, n, u),
                 needs=MORE_TOKENS,
             ),
-            Parameter("beta_N", (-0.02, 0.02), (-1.0, 1.0), needs=grid),
-            Parameter("beta_U", (-0.02, 0.02), (-1.0, 1.0), needs=grid),
-            coefficient("e", lambda p: (n / u) ** p["phi"], OVERFITTED, (1e-5, 0.1)),
-            exponent("phi", OVERFITTED, (0.0, 2.0)),
+            Parameter("beta_N", (-0.1, 0.1), (-1.0, 1.0), needs=grid),
+            Parameter("beta_U", (-0.1, 0.1), (-1.0, 1.0), needs=grid),
+            coefficient("e", lambda p: crowding ** p["phi"], OVERFITTED),
+            steep_exponent("phi", OVERFITTED),
         ]
+        return sorted(listed, key=lambda q: (len(q.name) > 1, q.name))
 
     def loss(self, p: Values, runs: Runs) -> Any:
         size, unique = runs["N"], runs["D_unique"]
@@ -118,6 +121,12 @@ class SaturatingExtended(Law):
     def notes(self, fixed: Values) -> list[str]:
         weak = "This law is weakly identified: very different parameters fit about equally well."
         return [*Saturating().notes(fixed), weak]
+
+
+def _crowded(runs: Runs) -> tuple[float, float]:
+    """N and U where overfitting shows most, which is where its terms' sizes are taken."""
+    row = np.argmax(runs["N"] / runs["D_unique"])
+    return runs["N"][row], runs["D_unique"][row]
 
 
 def _drift(p: Values, size: Any, unique: Any) -> Any:

@@ -1,0 +1,46 @@
+"""The region that a fit's runs cover."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..laws.law import Runs
+from .problem import Array
+
+_FLOPS_PER_PARAMETER_TOKEN = 6
+# Sizes are rounded when written down, which must not put a fitted run outside its own fit.
+_SLACK = 1e-3
+
+
+def support(runs: Runs, inputs: Sequence[str]) -> dict[str, tuple[float, float]]:
+    """The lowest and highest value on each axis."""
+    return {name: (float(v.min()), float(v.max())) for name, v in _axes(runs, inputs).items()}
+
+
+def outside(fitted: Runs, runs: Runs, inputs: Sequence[str]) -> dict[str, Array]:
+    """For each axis that both tables have, which of `runs` lie beyond the fitted ones."""
+    # A table's own count of FLOPs cannot be compared with 6NT.
+    shared = [name for name in runs if name != "C" or name in fitted]
+    axes = _axes({name: runs[name] for name in shared}, inputs)
+    region = support({n: v for n, v in fitted.items() if n != "C" or n in shared}, inputs)
+    return {
+        name: (axes[name] < low - _SLACK * abs(low)) | (axes[name] > high + _SLACK * abs(high))
+        for name, (low, high) in region.items()
+        if name in axes
+    }
+
+
+def _axes(runs: Runs, inputs: Sequence[str]) -> dict[str, Array]:
+    axes = {name: runs[name] for name in inputs if name not in ("D_total", "multiplicity")}
+    if "D_total" not in inputs:
+        return axes
+    if "D_unique" in runs:
+        axes |= {"D_unique": runs["D_unique"], "epochs": runs["D_total"] / runs["D_unique"]}
+    else:
+        axes["D_total"] = runs["D_total"]
+    if "C" in runs:
+        axes["C"] = runs["C"]
+    elif "N" in runs:
+        active = runs.get("active_params", runs["N"])
+        axes["C"] = _FLOPS_PER_PARAMETER_TOKEN * np.multiply(active, runs["D_total"])
+    return axes
