@@ -1,5 +1,6 @@
 """Which rows a SQL condition keeps."""
 
+import unicodedata
 from typing import Any
 
 import duckdb
@@ -11,6 +12,7 @@ from exposure.errors import ExposureError
 from .files import offline_connection
 from .names import plain
 from .numbers import read_numbers
+from .sheet import as_text
 from .values import Values
 
 _TRUTH = {"true": True, "false": False, "yes": True, "no": False}
@@ -20,7 +22,7 @@ def kept_rows(values: Values, where: str | None) -> list[int]:
     count = len(values.sheet.places)
     if where is None or not where.strip():
         return list(range(count))
-    verdicts = _verdicts(values, where)
+    verdicts = _verdicts(values, unicodedata.normalize("NFC", where))
     # A number that cannot be read must be refused, and not vanish in a comparison.
     unread = {
         row
@@ -84,4 +86,4 @@ def _typed(cells: list[Any], values: Values, where: str) -> pa.Array:
 
 
 def _texts(cells: list[Any]) -> pa.Array:
-    return pa.array([None if value is None else str(value) for value in cells], pa.string())
+    return pa.array([as_text(value) for value in cells], pa.string())

@@ -83,7 +83,7 @@ def read_numbers(cells: Sequence[Any], is_count: bool, usual_mark: str | None) -
 
 def _fault(text: str, meanings: dict[str, float]) -> str:
     if not meanings:
-        return f"is {text[:40]!r}, which is not a number. Write it like 2.85, 2e10 or 1.3B"
+        return f"is {text[:40]!r}, which is not a finite number. Write it like 2.85, 2e10 or 1.3B"
     small, large = (f"{value:.15g}" for value in sorted(meanings.values()))
     plain = f"{small}0" if len(small.partition(".")[2]) == 3 else small
     return f"is {text!r}, which may mean {small} or {large}. Write {plain} or {large}"

@@ -1,5 +1,6 @@
 """Cells under their column names, whatever they came from."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,10 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     delimiter: str = ","
     origin: dict[str, Any] = field(default_factory=dict)  # for the record of a fit
+
+    @property
+    def is_from_ledgers(self) -> bool:
+        return "loss_kind" in self.header
 
     def column(self, name: str) -> list[Any]:
         """All blank if the sheet lacks it."""
@@ -47,10 +52,17 @@ def require_size(name: str, rows: int = 0, columns: int = 0, size: int = 0) -> N
 
 def cell(value: Any) -> Any:
     if isinstance(value, str):
-        return value.strip() or None
+        return unicodedata.normalize("NFC", value.strip()) or None
     if isinstance(value, float):
         return None if value != value else value
     return None if value is None or str(value) in _BLANK else value
+
+
+def as_text(value: Any) -> str | None:
+    """The same from any source: pandas turns a column of whole numbers with a blank into floats."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return None if value is None else str(value)
 
 
 def from_memory(table: Any, name: str = "the table") -> Sheet:

@@ -22,6 +22,8 @@ OPTIONAL = ("N", "active_params", *TOKEN_COLUMNS, "C", "experts", "loss")
 
 class Values:
     def __init__(self, sheet: Sheet, columns: Mapping[str, str], need: Sequence[str]) -> None:
+        if not sheet.places:
+            raise ExposureError(f"{sheet.name} has no rows. Add one for each run.")
         self.sheet, self.need, self.names = sheet, need, Names(sheet, columns, need)
         self.notes = list(sheet.notes)
         self.numbers: dict[str, Numbers] = {}
@@ -55,7 +57,9 @@ class Values:
         if index is None:
             return None
         cells = self.sheet.columns[index]
-        self.numbers[name] = read_numbers(cells, name in _COUNTS, self.usual_mark)
+        # In a table from ledgers, D_unique is a quotient, and may well be 123.125.
+        is_count = name in _COUNTS and not (self.sheet.is_from_ledgers and name == "D_unique")
+        self.numbers[name] = read_numbers(cells, is_count, self.usual_mark)
         return self.numbers[name]
 
     def _take_dense_as_active(self) -> None:

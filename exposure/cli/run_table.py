@@ -1,12 +1,16 @@
 """`exposure runs`, and the options of every command that reads a run table."""
 
+import json
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from ..errors import ExposureError
-from .options import named, resume_steps
+from .options import Json, ResumeStep, UntilStep, named, resume_steps
+from .text import printable
+
+_PRINTED = ("run", "N", "D_unique", "D_total", "epochs", "loss", "loss_kind", "group", "flags")
 
 Sources = Annotated[
     list[str], typer.Argument(help="CSV or Parquet run tables, ledgers, or folders of ledgers.")
@@ -53,9 +57,41 @@ def ledger_options(
     resume_step: list[str] | None = None,
 ) -> dict[str, Any]:
     """The `ledger_options` of `read_table`."""
-    options = {"loss": loss, "eval": eval, "allow": allow, "until_step": until_step}
-    options_given = options | {"resume_step": resume_steps(resume_step)}
-    return {name: value for name, value in options_given.items() if value is not None}
+    options: dict[str, Any] = {"loss": loss, "eval": eval, "allow": allow, "until_step": until_step}
+    options["resume_step"] = resume_steps(resume_step)
+    return {name: value for name, value in options.items() if value is not None}
 
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+def runs(
+    ledgers: Annotated[list[str], typer.Argument(help="Ledgers, or folders that hold them.")],
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="TABLE", help="A .csv or .parquet file.")
+    ] = None,
+    loss: Loss = None,
+    eval: Eval = None,
+    allow: Allow = None,
+    until_step: UntilStep = None,
+    resume_step: ResumeStep = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace any file.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Turn ledgers into a run table, for fitting scaling laws."""
+    from exposure.analysis.tables import from_ledgers
+
+    from .tables import print_table
+
+    options = ledger_options(loss, eval, allow, until_step, resume_step)
+    table = from_ledgers.runs(ledgers, output, overwrite=overwrite, **options)
+    if as_json:
+        rows = table.to_pylist()
+        for row in rows:
+            row["multiplicity"] = row["multiplicity"] and dict(row["multiplicity"])
+        print(json.dumps(rows))
+    elif output is None:
+        print_table(table.select(_PRINTED), as_json=False)
+    else:
+        groups = len(table["group"].unique())
+        print(printable(f"Wrote {len(table):,} run(s), in {groups:,} group(s), to {output}."))
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (runs,)
