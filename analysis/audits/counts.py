@@ -11,7 +11,7 @@ from exposure.kernels import Array
 
 from .bounds import add_echoes, uncertainty
 from .corpora import Summary
-from .coverage import add_coverage, cover_groups
+from .coverage import Coverage, add_coverage, cover_groups
 from .database import RunDatabase
 
 QUANTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -36,11 +36,13 @@ def work(run: RunDatabase) -> dict[str, Any]:
     )
 
 
-def support(run: RunDatabase, corpora: list[Summary], gap_tokens: int) -> dict[str, Any]:
+def support(
+    run: RunDatabase, corpora: list[Summary], gap_tokens: int
+) -> tuple[dict[str, Any], Coverage]:
     """How many different positions the work fell on, and how evenly."""
     sizes = {name: size for corpus in corpora for name, size in corpus["sources"].items()}
     add_echoes(run)
-    add_coverage(run, with_settled=True, sources=list(sizes))
+    covered = add_coverage(run, with_settled=True, sources=list(sizes))
     tallies = _tallies(run, "range_counts", "unit_counts")
     whole = _Tally()
     for tally in tallies.values():
@@ -68,7 +70,7 @@ def support(run: RunDatabase, corpora: list[Summary], gap_tokens: int) -> dict[s
             "share": figures["D_attributed"] / attributed if attributed else None,
             "corpus_tokens": size,
         }
-    return counts | doubt.fields() | {"sources": sources or None}
+    return counts | doubt.fields() | {"sources": sources or None}, covered
 
 
 def grouped_support(run: RunDatabase, group_of: Callable[[Array], Array]) -> dict[str, Any]:

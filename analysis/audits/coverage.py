@@ -29,17 +29,17 @@ class Coverage(NamedTuple):
     units: pa.Table
 
 
-def add_coverage(run: RunDatabase, with_settled: bool = False, sources: Sequence[str] = ()) -> None:
+def add_coverage(
+    run: RunDatabase, with_settled: bool = False, sources: Sequence[str] = ()
+) -> Coverage:
     """Define the views `coverage` and `units`.
 
     `range_counts` and `unit_counts` add the bounds, and as `label` a position in `sources`.
     """
-    label = "0"
     if len(sources) > 1:
         run.add_table("source_names", pa.table({"name": sources}))
         run.db.execute("CREATE TYPE source_name AS ENUM (FROM source_names)")
-        label = "coalesce(enum_code(TRY_CAST(source AS source_name)), 0)"
-    coverage = cover(*_ranges(run, with_settled, label))
+    coverage = cover(*_ranges(run, with_settled, _label(sources)))
     run.add_table("range_counts", coverage.pieces)
     run.db.execute("CREATE VIEW coverage AS SELECT * EXCLUDE (label) FROM range_counts")
     run.add_table("unit_counts", coverage.units)
@@ -49,6 +49,16 @@ def add_coverage(run: RunDatabase, with_settled: bool = False, sources: Sequence
         "cluster FROM unit_counts LEFT JOIN unit_names USING (unit) "
         "LEFT JOIN unit_sources USING (unit) LEFT JOIN unit_clusters USING (unit)"
     )
+    return coverage
+
+
+def cover_inputs(run: RunDatabase, sources: Sequence[str]) -> Coverage:
+    """Of input positions, whatever the run's basis. `add_coverage` must have run."""
+    return cover(*_ranges(run, False, _label(sources), "input"))
+
+
+def _label(sources: Sequence[str]) -> str:
+    return "coalesce(enum_code(TRY_CAST(source AS source_name)), 0)" if len(sources) > 1 else "0"
 
 
 def cover_groups(run: RunDatabase, group_of: Callable[[Array], Array]) -> Coverage:
@@ -57,10 +67,10 @@ def cover_groups(run: RunDatabase, group_of: Callable[[Array], Array]) -> Covera
     return cover(group_of(units), *rest)
 
 
-def _ranges(run: RunDatabase, with_settled: bool, label: str) -> list[Array]:
+def _ranges(run: RunDatabase, with_settled: bool, label: str, basis: str = "") -> list[Array]:
     grade = f"if(certain, {CERTAIN}, if(placement = 'inferred', {INFERRED}, {GUESSED}))"
     select = f"SELECT unit, start, stop, ({{}})::TINYINT AS grade, ({label})::INTEGER AS label FROM"
-    query = f"{select.format(grade)} {BASES[run.scope.basis]} WHERE unit IS NOT NULL"
+    query = f"{select.format(grade)} {BASES[basis or run.scope.basis]} WHERE unit IS NOT NULL"
     if with_settled:
         query += f" UNION ALL {select.format(SETTLED)} settled"
     return list(map(np.asarray, run.db.execute(query).fetchnumpy().values()))

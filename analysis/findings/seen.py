@@ -1,0 +1,109 @@
+"""What a run covered of each unit, beside what the corpus holds of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from exposure.errors import ExposureError
+from exposure.kernels import Array
+
+from ..audits.corpora import Summary, open_index
+from ..audits.coverage import Coverage
+from ..audits.database import RunDatabase
+
+# A loader may leave out a document's EOS, and shifted labels its last token.
+_END_TOKENS = 2
+
+
+class Holdings:
+    """The corpus's side. What needs the index is None once that is gone."""
+
+    def __init__(self, run: RunDatabase, corpora: Sequence[Summary]) -> None:
+        self.summary = corpora[0] if len(corpora) == 1 else None
+        self.sources = list(dict.fromkeys(name for known in corpora for name in known["sources"]))
+        self._index = None if self.summary is None else open_index(run, self.summary)
+        self.has_copies = any(known["documents"] > known["units"] for known in corpora)
+        self.knows_copies = self._index is not None or not self.has_copies
+
+    def copies(self, units: Array) -> Array:
+        if self._index is None or not self.has_copies:
+            return np.ones(len(units), np.int64)
+        return np.asarray(self._index.labels(units)["copies"].to_numpy())
+
+    def lengths(self, units: Array) -> Array | None:
+        try:
+            return None if self._index is None else self._index.lengths(units)
+        except ExposureError:  # its token files have moved
+            return None
+
+
+@dataclass
+class Seen:
+    """By unit, in the order of the coverage's pieces."""
+
+    coverage: Coverage
+    holdings: Holdings
+
+    def pieces(self, name: str) -> Array:
+        return np.asarray(self.coverage.pieces[name].to_numpy())
+
+    def units(self, name: str) -> Array:
+        return np.asarray(self.coverage.units[name].to_numpy())[self._trained]
+
+    @cached_property
+    def _trained(self) -> Array:
+        return np.asarray(self.coverage.units["tokens"].to_numpy() > 0)
+
+    @cached_property
+    def first_pieces(self) -> Array:
+        units = self.pieces("unit")
+        return np.flatnonzero(np.concatenate([[True], units[1:] != units[:-1]]))
+
+    @cached_property
+    def copies(self) -> Array:
+        return self.holdings.copies(self.units("unit"))
+
+    @cached_property
+    def lengths(self) -> Array | None:
+        return self.holdings.lengths(self.units("unit"))
+
+    @cached_property
+    def rounds(self) -> Array:
+        """By piece: in how many passes a healthy loader would have given it so often."""
+        times = self.pieces("multiplicity")
+        if self.copies.max() == 1:
+            return times
+        copies = np.repeat(self.copies, np.diff(self.first_pieces, append=len(times)))
+        return np.asarray(-(-times // copies))
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.asarray(self.pieces("stop") - self.pieces("start"))
+
+    @cached_property
+    def missing(self) -> Array:
+        """Tokens of each unit that were never trained on. This needs `lengths`."""
+        return np.asarray(self.lengths - self.units("unique_tokens"))
+
+    @cached_property
+    def ends_only(self) -> tuple[Array, Array]:
+        """The units of which only a head was seen, and those of which only a tail was."""
+        is_cut = (self.missing > _END_TOKENS) & (self.units("unique_tokens") == self._extent[2])
+        starts, stops, _ = self._extent
+        return is_cut & (starts == 0), is_cut & (starts > 0) & (stops >= self.lengths - _END_TOKENS)
+
+    @cached_property
+    def end_tokens(self) -> Array:
+        return np.where(self.missing <= _END_TOKENS, self.missing, 0)
+
+    @cached_property
+    def _extent(self) -> tuple[Array, Array, Array]:
+        starts = self.pieces("start")[self.first_pieces]
+        stops = self.pieces("stop")[np.append(self.first_pieces[1:], 0) - 1]
+        return starts, stops, stops - starts
+
+    def by_source(self, values: Array) -> Array:
+        sums = np.bincount(self.units("label"), values, max(len(self.holdings.sources), 1))
+        return sums.astype(np.int64)

@@ -1,0 +1,163 @@
+"""`never_seen`: data that the loader should have reached by now, and did not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from exposure.kernels import Array
+
+from ..audits.result import Finding, Severity, finding
+from .draws import Draws
+from .passes import Pass
+from .seen import Seen
+
+_MATERIAL = 0.01  # of a source
+_SHARDED_TWICE = (
+    "The data is divided among the ranks twice, as when a loader that already has a "
+    "DistributedSampler goes through accelerator.prepare."
+)
+_SHARD_ONCE = "Divide it once: give the framework a loader that is not yet sharded."
+_LEFT_OUT = "A filter, a subset or a sampler leaves data out, or the index holds more than the run."
+_INDEX_LESS = "Check what the loader drops. If it is meant to, index only what it should read."
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """By source: what was neither trained on nor cut off, and what a healthy loader may miss."""
+
+    tokens: Array
+    documents: Array
+    is_material: Array
+    sizes: Array
+
+
+def shortfall(seen: Seen, cut: Array, draws: Draws, step_slots: int, doubt: int) -> Shortfall:
+    assert seen.holdings.summary is not None
+    sources = seen.holdings.summary["sources"].values()
+    sizes, units = (np.array([s[name] for s in sources]) for name in ("unique_tokens", "units"))
+    explained = seen.units("unique_tokens") + np.where(cut, seen.missing, seen.end_tokens)
+    tokens = sizes - seen.by_source(explained)
+    documents = units - seen.by_source(np.ones(len(cut)))
+    # `drop_last` takes less than a step, and what has no certain place may be any of the rest.
+    spare_tokens = step_slots + draws.frame.lost_tokens + doubt
+    spare_documents = draws.allowance / draws.frame.rate + doubt / seen.units("tokens").mean()
+    is_beyond = documents.sum() > spare_documents and not _splits_documents(seen, cut)
+    is_beyond |= tokens.sum() > spare_tokens and not cut.any()  # a dropped row may be long
+    return Shortfall(tokens, documents, is_beyond & (tokens > _MATERIAL * sizes), sizes)
+
+
+def _splits_documents(seen: Seen, cut: Array) -> bool:
+    return bool(((seen.missing > seen.end_tokens) & ~cut).any())
+
+
+def never_seen(
+    seen: Seen,
+    short: Shortfall,
+    draws: Draws,
+    passes: Sequence[Pass],
+    bad_resume: bool,
+    was_due: bool,
+) -> Finding | None:
+    """`was_due`: the user declared a whole pass or more, and the run is over."""
+    summary, ranks = seen.holdings.summary, draws.frame.ranks
+    assert summary is not None
+    trained = seen.by_source(seen.units("tokens"))
+    touched = seen.by_source(seen.units("unique_tokens") * seen.copies)
+    went_round = trained >= np.maximum(1.25 * touched, 1)
+    went_round |= (trained == 0) & went_round[trained > 0].all()
+    has_ended = bool(passes and passes[-1].ended)
+    drew_a_pass = len(draws) + draws.allowance >= len(draws.firsts) + unseen_keys(short, draws)
+    seen_share = 1 - short.tokens.sum() / short.sizes.sum()
+    leaves_holes = draws.is_in_corpus_order and _leaves_holes(seen, draws)
+
+    severity: Severity = "warning"
+    cause, fix, faulty = _LEFT_OUT, _INDEX_LESS, short.is_material
+    if bad_resume and (has_ended or drew_a_pass or went_round.any()) and short.documents.any():
+        severity, faulty = "error", short.documents > 0
+        cause, fix = "The loader lost its place when the run resumed.", "Mend the resume."
+    elif (has_ended or leaves_holes or went_round.all()) and (
+        _is_one_part(seen_share, ranks, 0.15) and faulty.any()
+    ):
+        severity, cause, fix = "error", _SHARDED_TWICE, _SHARD_ONCE
+    elif was_due:
+        severity = "error"
+    elif (faulty & went_round).any():
+        faulty = faulty & went_round
+    elif has_ended and not leaves_holes:
+        severity = "info"  # a run may stop where one of several loaders does
+    elif not leaves_holes:
+        return None
+    if not faulty.any():
+        return None
+    tokens, documents = int(short.tokens[faulty].sum()), int(short.documents[faulty].sum())
+    share = tokens / summary["unique_tokens"]
+    by_source = zip(summary["sources"], (short.tokens * faulty).tolist(), strict=True)
+    return finding(
+        "never_seen",
+        severity,
+        f"{share:.1%} of the corpus was never trained on ({documents:,} of {summary['units']:,} "
+        "documents), though the loader has been past it.",
+        fix,
+        likely_cause=cause,
+        documents=documents,
+        tokens=tokens,
+        corpus_share=share,
+        sources={name: missed for name, missed in by_source if missed},
+        wasted_share=0.0,
+    )
+
+
+def unseen_keys(short: Shortfall, draws: Draws) -> float:
+    """The draws that the rest of the corpus would give."""
+    by_tokens = short.tokens.sum() / max(short.sizes.sum() - short.tokens.sum(), 1)
+    if draws.per_row == 1 and short.documents.any() and (draws.start == 0).all():
+        return float(short.documents.sum() * draws.frame.rate)
+    return float(by_tokens * len(draws.firsts))
+
+
+def _leaves_holes(seen: Seen, draws: Draws) -> bool:
+    """Whether a run in the corpus's order keeps passing documents by."""
+    assert seen.holdings.summary is not None
+    units = np.sort(seen.units("unit"))
+    spare = seen.holdings.summary["documents"] - seen.holdings.summary["units"]  # later copies
+    gaps = np.diff(units) - 1
+    # The widest gaps lie between the shards that ranks and workers are partway through.
+    small = np.sort(gaps[gaps > 0])[: -8 * draws.frame.ranks or None]
+    enough = max(0.05 * len(units), draws.allowance / draws.frame.rate)
+    is_striped = np.count_nonzero(gaps) - spare >= max(len(units) / 8, 3)
+    return bool(small.sum() - spare > enough or is_striped)
+
+
+def short_passes(passes: Sequence[Pass], draws: Draws, documents: int | None) -> Finding | None:
+    """A loader that ran out after one part in `ranks` of its dataset, or of the corpus."""
+    for whole in passes:
+        if not whole.ended or whole.is_resumed:
+            continue
+        within = np.searchsorted(draws.step, [whole.first_step, whole.last_step + 1])
+        heads = np.count_nonzero(draws.start[slice(*within)] == 0) / draws.frame.rate
+        drawn = max(whole.rows, round(heads))
+        for size in filter(None, (whole.dataset_size, documents)):
+            slack = whole.rows / (whole.last_step - whole.first_step + 1) / size
+            if size - drawn > slack * size and _is_one_part(
+                drawn / size, whole.ranks, 0.03 + slack / 2
+            ):
+                return finding(
+                    "never_seen",
+                    "error",
+                    f"The loader ran out at step {whole.last_step:,}, after {drawn:,} of "
+                    f"{size:,} examples.",
+                    _SHARD_ONCE,
+                    likely_cause=_SHARDED_TWICE,
+                    first_step=whole.first_step,
+                    last_step=whole.last_step,
+                    documents=size - drawn,
+                    corpus_share=1 - drawn / size,
+                    wasted_share=0.0,
+                )
+    return None
+
+
+def _is_one_part(share: float, ranks: int, tolerance: float) -> bool:
+    parts = (parts for parts in range(2, ranks + 1) if ranks % parts == 0)
+    return any(abs(share * part - 1) <= tolerance for part in parts)
