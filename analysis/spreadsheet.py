@@ -1,34 +1,37 @@
 """Writes CSV in which users' text stays text when a spreadsheet opens it."""
 
 import json
+from collections.abc import Callable
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-# A spreadsheet runs a cell that begins like this as a formula, even in quotes.
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+# A spreadsheet runs a cell that begins like this as a formula, even in quotes. Some skip blanks
+# and invisible characters first, and some take the full-width signs for the plain ones.
+_FORMULA = r"^([\pZ\pC]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"
 
 
-def write_csv(table: pa.Table, file: IO[bytes]) -> None:
-    """Text that could pass for a formula gains a leading apostrophe."""
-    names = _as_text(pa.array(table.column_names, pa.string())).to_pylist()
-    pyarrow.csv.write_csv(pa.table([_cells(column) for column in table.columns], names), file)
+def write_csv(table: pa.Table, file: IO[bytes], clean: Callable[[str], str] | None = None) -> None:
+    """Text that could pass for a formula gains a leading apostrophe, after `clean` has seen it."""
+    names = _cells(pa.array(table.column_names, pa.string()), clean).to_pylist()
+    columns = [_cells(column, clean) for column in table.columns]
+    pyarrow.csv.write_csv(pa.table(columns, names), file)
 
 
-def _cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _cells(column: pa.ChunkedArray, clean: Callable[[str], str] | None) -> pa.ChunkedArray:
     kind = column.type
-    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+    is_figure = pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind)
+    if is_figure and not pa.types.is_interval(kind):
         return column
-    if not pa.types.is_string(kind):
-        column = pa.array([_spelled(value) for value in column.to_pylist()], pa.string())
-    return _as_text(column)
+    if clean or not pa.types.is_string(kind):
+        spelled = map(_spelled, column.to_pylist())
+        column = pa.array([text and (clean or str)(text) for text in spelled], pa.string())
+    return pc.replace_substring_regex(column, _FORMULA, r"'\1")
 
 
 def _spelled(value: object) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, default=str)
-
-
-def _as_text(texts: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(texts, _FORMULA, r"'\1")
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, default=str)
+    return None if value is None else str(value)

@@ -22,14 +22,25 @@ def open_tokenizer(corpus: "Corpus | None", tokenizer: Any = None) -> Tokenizer 
     if tokenizer is None:
         return None
     given = load_tokenizer(tokenizer)
-    if known and given.record["hash"] != known["hash"]:
+    if corpus is not None:
+        require_same_vocabulary(given, corpus)
+    return given
+
+
+def require_same_vocabulary(given: Tokenizer, corpus: "Corpus") -> None:
+    if (known := corpus.tokenizer) and given.record["hash"] != known["hash"]:
         raise ExposureError(
             f"The corpus was tokenized with {known['name'] or 'another tokenizer'}, and the "
             f"vocabulary of {given.record['name'] or 'this one'} differs. Pass the corpus's."
         )
-    return given
 
 
 def open_decoder(corpus: "Corpus | None", tokenizer: Any = None) -> Decoder | None:
     found = open_tokenizer(corpus, tokenizer)
     return None if found is None else found.decode
+
+
+def why_no_tokenizer(corpus: "Corpus | None") -> str:
+    if corpus is not None and corpus.tokenizer and (name := corpus.tokenizer["name"]):
+        return f"The corpus's tokenizer, {name}, is not on this machine: pass it as --tokenizer."
+    return "No tokenizer is recorded: pass --tokenizer."

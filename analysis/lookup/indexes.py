@@ -33,18 +33,34 @@ class Indexes:
             self._opened[summary["hash"]] = open_index(self._run, summary)
         return self._opened[summary["hash"]]
 
-    def why_gone(self, attempt: str) -> str:
-        path = self.summaries[attempt]["path"]
-        return f"The index {path} is gone or has changed. If it has moved, pass --corpus."
+    def aligned_attempts(self) -> list[str]:
+        """Those that gave the model aligned steps, the newest last."""
+        aligned = "attempt IN (SELECT attempt FROM steps WHERE aligned_rows > 0)"
+        rows = self._run.rows(f"SELECT attempt FROM live_path WHERE {aligned} ORDER BY number")
+        return [row["attempt"] for row in rows]
+
+    def required(self, attempt: str) -> "Corpus":
+        if (corpus := self.of(attempt)) is None:
+            raise ExposureError(
+                f"The index {self.summaries[attempt]['path']} is gone or has changed. Put it back, "
+                "or give `show` and `find` its new place as --corpus."
+            )
+        return corpus
+
+    def readable(self, attempt: str) -> "Corpus":
+        """With its tokens, which may lie in other files."""
+        corpus = self.required(attempt)
+        corpus.mapped()
+        return corpus
 
     def label(self, pieces: list[dict[str, Any]]) -> None:
-        """Give each piece that was aligned its document's `name`, `copies` and `hash`."""
+        """Give each piece that was aligned its document's `name` and `hash`."""
         aligned = [piece for piece in pieces if piece["source"] is not None]
         for attempt in {piece["attempt"] for piece in aligned}:
             if (corpus := self.of(attempt)) is not None:
                 own = [piece for piece in aligned if piece["attempt"] == attempt]
                 labels = corpus.labels([piece["unit"] for piece in own])
-                found = labels.select(["name", "copies", "hash"]).to_pylist()
+                found = labels.select(["name", "hash"]).to_pylist()
                 for piece, label in zip(own, found, strict=True):
                     piece.update(label)
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 @dataclass(frozen=True, kw_only=True)
 class Result:
     def to_json(self) -> str:
-        return json.dumps(plain(vars(self)), indent=2)
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return json.dumps(plain(public), indent=2)
 
 
 def plain(value: Any) -> Any:

@@ -1,25 +1,25 @@
 """Prints the result of a query."""
 
 import json
-import math
 import sys
-from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 from rich.cells import cell_len
+
+from exposure.analysis.lookup.results import plain
+from exposure.analysis.spreadsheet import write_csv
 
 from .text import printable
 
 
 def print_table(table: pa.Table, as_json: bool, as_csv: bool = False) -> None:
     if as_csv:
-        from exposure.analysis.spreadsheet import write_csv
-
-        write_csv(table, sys.stdout.buffer)
+        # A file gets the text as it is. A terminal would act on the escapes in it.
+        write_csv(table, sys.stdout.buffer, printable if sys.stdout.isatty() else None)
         return
     if as_json:
-        print(json.dumps(_plain(table.to_pylist()), default=str))
+        print(json.dumps(plain(table.to_pylist()), default=str))
         return
     # Laid out by hand: a table fitted to the terminal would cut digits off numbers.
     columns = []
@@ -37,14 +37,3 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 1e6 <= abs(value) < 1e18 else f"{value:.6g}"
     return "NULL" if value is None else printable(str(value))
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no decimals, and no NaN, which a loss may well be."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, Decimal):
-        return int(value) if value == value.to_integral_value() else float(value)
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

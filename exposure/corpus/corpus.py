@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ..checks import local_folder
 from ..clustering.settings import PERMUTATIONS, SEED, THRESHOLD, Settings
@@ -23,7 +22,7 @@ from .formats.options import ReadOptions
 from .held import HeldFiles, identity
 from .keys import WINDOW
 from .publishing import replaced_error
-from .reading import document_lengths, document_tokens
+from .reading import document_lengths, document_tokens, documents_named, stored_names
 from .stored import CLUSTERS, MappedIndex, read_description, require_whole
 from .tables import Progress
 
@@ -198,17 +197,31 @@ class Corpus:
             {
                 "document": numbers,
                 "unit": units,
-                "hash": self._held.array("hashes", np.int64)[numbers],
+                "hash": self.hashes[numbers],
                 "source": self.sources_of(numbers),
                 "name": self._names(numbers),
                 "copies": -origins[units].astype(np.int64),
             }
         )
 
+    @property
+    def hashes(self) -> Array:
+        """Each document's content hash."""
+        return self._held.array("hashes", np.int64)
+
+    def named(self, name: str) -> Array:
+        """The numbers of the documents that `labels` gives this name."""
+        file, _, within = name.rpartition("#")
+        inputs = self._description["inputs"] if within.isdecimal() else ()
+        unnamed = {i["first_document"] + int(within) for i in inputs if i["name"] == file}
+        maybe = [*documents_named(self._held.labels, name), *(n for n in unnamed if n < len(self))]
+        numbers = np.unique(np.array(maybe, np.int64))
+        return np.asarray(numbers[[own == name for own in self._names(numbers).to_pylist()]])
+
     def read(self, document: int, start: int = 0, stop: int = 1 << 62) -> Array:
         """A document's token ids, or a range of them."""
         [number] = self.checked_numbers(document)
-        return document_tokens(self._mapped().record, number, max(start, 0), stop)
+        return document_tokens(self.mapped().record, number, max(int(start), 0), int(stop))
 
     def lengths(self, numbers: Any = None) -> Array:
         """Each document's tokens, its EOS included."""
@@ -221,9 +234,10 @@ class Corpus:
             return np.asarray(stored)
         if self.tokens == starts[-1] + np.diff(firsts, append=len(self)) @ adds_eos:
             return np.asarray(stored + adds_eos[np.searchsorted(firsts, numbers, "right") - 1])
-        return document_lengths(self._mapped().record, numbers)
+        return document_lengths(self.mapped().record, numbers)
 
-    def _mapped(self) -> MappedIndex:
+    def mapped(self) -> MappedIndex:
+        """Checks the token files now, if that was left out on opening."""
         if not hasattr(self, "index"):
             self._require_in_place()
             self.index = MappedIndex.open(self.path, self._description)
@@ -249,8 +263,7 @@ class Corpus:
         within = np.searchsorted(firsts, documents, "right") - 1
         files = pa.array([given["name"] for given in inputs]).take(within)
         numbers = pa.array(documents - firsts[within]).cast(pa.string())
-        stored = pq.ParquetFile(pa.BufferReader(self._held.labels)).read()["name"]
-        given = stored.take(pa.array(documents, mask=documents >= len(stored)))
+        given = stored_names(self._held.labels, documents)
         return pc.coalesce(given, pc.binary_join_element_wise(files, numbers, "#"))
 
 

@@ -1,10 +1,33 @@
 """Reads documents back out of an index."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from ..kernels import Array, kernel
 from .layout import Record
 from .texts import text_of, token_of
+
+
+def stored_names(labels: pa.Buffer, documents: Array) -> pa.ChunkedArray:
+    """Null for a document that was given none. Only the row groups that hold them are read."""
+    file = pq.ParquetFile(pa.BufferReader(labels))
+    sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+    ends = np.cumsum(sizes, dtype=np.int64)
+    groups = np.searchsorted(ends, documents, "right")
+    wanted = np.bincount(groups, minlength=len(sizes) + 1)[:-1] > 0
+    names = file.read_row_groups(np.flatnonzero(wanted).tolist())["name"]
+    left_out = np.append(0, np.cumsum(np.array(sizes, np.int64) * ~wanted))
+    return names.take(pa.array(documents - left_out[groups], mask=groups == len(sizes)))
+
+
+def documents_named(labels: pa.Buffer, name: str) -> list[int]:
+    found, first = [], 0
+    for batch in pq.ParquetFile(pa.BufferReader(labels)).iter_batches():
+        found += [first + at for at in pc.indices_nonzero(pc.equal(batch["name"], name)).tolist()]
+        first += len(batch)
+    return found
 
 
 @kernel
