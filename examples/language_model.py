@@ -3,10 +3,11 @@
     python examples/language_model.py runs/lm
     exposure audit runs/lm
 
-This is what `exposure demo` runs. The lines marked `# exposure` are all that recording adds.
+`exposure demo` runs this file. The lines marked `# exposure` are all that recording adds.
 """
 
 import ast
+import functools
 import math
 import random
 import sys
@@ -23,6 +24,7 @@ EOS, VOCABULARY = 256, 257
 CONTEXT, BATCH_SIZE, EPOCHS, DOCUMENTS = 128, 16, 3, 1200
 
 
+@functools.cache
 def library_texts() -> dict[str, list[bytes]]:
     """Two sources. Some texts occur several times, as in any real corpus."""
     texts: dict[str, list[bytes]] = {"docstrings": [], "messages": []}

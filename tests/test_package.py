@@ -1,8 +1,10 @@
 """Import rules, the examples, and the package as it is installed."""
 
 import ast
+import html
 import json
 import os
+import re
 import shutil
 import sysconfig
 from pathlib import Path
@@ -98,6 +100,16 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     assert {finding["severity"] for finding in printed["findings"]} == {"info"}
     losses = column(tmp_path / "runs" / "demo", "SELECT loss FROM evals ORDER BY step")
     assert losses[2] < losses[0] < 3.5
+
+    bug = printed["bug"]
+    faults = [finding["code"] for finding in bug["findings"] if finding["severity"] != "info"]
+    assert faults == ["early_repeat"]
+    assert bug["epochs"] == pytest.approx(2, rel=0.002)
+    healthy, faulty = ((tmp_path / path).read_text("utf-8") for path in printed["reports"])
+    assert "Passed, with no fault found" in healthy
+    assert "Failed, with 1 error" in faulty
+    quoted = [html.unescape(text) for text in re.findall(r"<blockquote[^>]*>([^<]*)", healthy)]
+    assert {text.encode() for text in quoted} & set(texts["messages"])
 
 
 def test_kernels_run_where_nothing_can_be_cached():

@@ -12,7 +12,7 @@ from exposure.errors import ExposureError
 from .result import Audit
 
 _WHOLE, _REAL, _TEXT, _FLAG = pa.int64(), pa.float64(), pa.string(), pa.bool_()
-_SCALARS = {
+_SCALARS: dict[Any, pa.DataType] = {
     annotation: arrow
     for kind, arrow in ((int, _WHOLE), (float, _REAL), (str, _TEXT))
     for annotation in (kind, kind | None)

@@ -12,7 +12,7 @@ from ..audits.result import Audit
 from ..lookup.losses import STEP_LOSS
 from .growth import counted_growth, sketched_growth
 from .plot import Plot
-from .wording import noun, percent
+from .wording import noun, percent, repeats_began
 
 _BUCKETS = 600  # of steps, in a long loss curve
 _MOST_EVALS = 4
@@ -51,9 +51,9 @@ def growth_chart(run: RunDatabase, audit: Audit) -> Chart | None:
         plot.area("unknown", x, attributed, total)
         legend["area unknown"] = "With no identity"
     plot.line("total", x, total)
-    if (began := (audit.repetition or {}).get("began_step")) is not None:
-        plot.mark("rule", began)
-        legend["rule"] = f"Repeats began at step {began:,}"
+    if audit.repetition and (began := repeats_began(audit)):
+        plot.mark("rule", audit.repetition["began_step"])
+        legend["rule"] = f"Repeats began {began}"
     plot.ticks(whole="xy")
     rows = np.unique(np.linspace(0, len(growth.steps) - 1, 8).round().astype(int))
     columns = (growth.steps, growth.total, growth.unique, *(growth.bounds or ()))

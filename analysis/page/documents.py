@@ -50,13 +50,14 @@ class Documents:
         listed = self.repeated + [item for spike in self.spikes for item in spike["documents"]]
         for document in listed:
             document |= {"excerpt": None, "copies": None}
+        aligned = [document for document in listed if document["source"] is not None]
         indexes = Indexes(run, corpus)
         attempts = {summary["hash"]: attempt for attempt, summary in indexes.summaries.items()}
         for summary in self._known:
             if (index := indexes.of(attempts[summary["hash"]])) is None:
                 self.why_no_text = "The corpus index was gone or had changed, so names are missing."
                 continue
-            numbered = self._numbered(index, [item for item in listed if item["source"]])
+            numbered = self._numbered(index, aligned)
             labels = index.labels([number for number, _ in numbered]).select(["name", "copies"])
             for (_, document), label in zip(numbered, labels.to_pylist(), strict=True):
                 document |= label

@@ -1,6 +1,6 @@
 """An audit's figures as rows of text, for the terminal, the page and notebooks alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ..audits.result import Audit
@@ -12,6 +12,7 @@ from .wording import (
     has_gap,
     noun,
     percent,
+    repeats_began,
     wasted_tokens,
     work_noun,
 )
@@ -23,14 +24,15 @@ _IDENTITIES = {
     "document": "by the content of whole examples",
     "example": "by example id",
 }
-_SOURCE_COLUMNS = {
-    "Tokens": ("D_attributed", ","),
-    "Share": ("share", ".1%"),
-    "D_unique": ("D_unique", ","),
-    "Epochs": ("epochs", ".2f"),
-    "Coverage": ("coverage", ".1%"),
-    "Dropped": ("dropped_tokens", ","),
-    "Truncated": ("truncated_tokens", ","),
+_COUNT = "{:,}".format
+_SOURCE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "Tokens": ("D_attributed", _COUNT),
+    "Share": ("share", percent),
+    "D_unique": ("D_unique", _COUNT),
+    "Epochs": ("epochs", "{:.2f}".format),
+    "Coverage": ("coverage", percent),
+    "Dropped": ("dropped_tokens", _COUNT),
+    "Truncated": ("truncated_tokens", _COUNT),
 }
 
 
@@ -57,9 +59,7 @@ def source_table(audit: Audit, most: int) -> SourceTable | None:
         if any(figures.get(key) is not None for _, figures in sources)
     }
     rows = {
-        name: [
-            "-" if figures.get(k) is None else format(figures[k], f) for k, f in columns.values()
-        ]
+        name: ["-" if figures.get(k) is None else f(figures[k]) for k, f in columns.values()]
         for name, figures in sources[:most]
     }
     return SourceTable(list(columns), rows, len(sources) - len(rows))
@@ -100,11 +100,10 @@ def leading_figures(audit: Audit) -> Iterator[Row]:
         yield unique, "Unknown", limits
         yield "Epochs", "Unknown", ""
     else:
-        covered = "" if audit.coverage is None else f"over {percent(audit.coverage)} of the corpus"
+        covered = "" if audit.coverage is None else f"{percent(audit.coverage)} of the corpus seen"
         yield unique, f"{audit.D_unique:,}", limits
-        yield "Epochs", f"{audit.epochs:,.2f}", covered
-    first = (audit.repetition or {}).get("began_step")
-    began = "" if first is None else f"repeats from step {first:,}"
+        yield "Epochs", f"{'≈ ' * (low != high)}{audit.epochs:,.2f}", covered
+    began = f"repeats began {when}" if (when := repeats_began(audit)) else ""
     yield "Topology", (audit.topology or "unknown").replace("_", " ").capitalize(), began
 
 
@@ -156,7 +155,7 @@ def _support(audit: Audit) -> Iterator[Row]:
 
 def _evenness(audit: Audit) -> Iterator[Row]:
     if audit.coverage is not None:
-        yield "Coverage", f"{audit.coverage:.1%}", "of the corpus, without its duplicates"
+        yield "Coverage", percent(audit.coverage), "of the corpus, without its duplicates"
     yield (
         "Units",
         f"{audit.units:,}",
@@ -170,22 +169,26 @@ def _evenness(audit: Audit) -> Iterator[Row]:
 
 
 def _repetition(audit: Audit) -> Iterator[Row]:
-    if audit.topology:
-        yield "Topology", audit.topology, TOPOLOGIES.get(audit.topology, "")
     repetition = audit.repetition or {}
-    first, began = repetition.get("first_repeat_step"), repetition.get("began_step")
-    if began is not None:
-        earlier = "" if first in (None, began) else f"the very first came at step {first:,}"
-        yield "Repeats began", f"step {began:,}", earlier
-    elif first is not None:
-        yield "First repeat", f"step {first:,}", ""
     if subset := repetition.get("subset"):
-        units = "" if subset["units"] is None else f" in {counted(subset['units'], 'unit')}"
+        where = (
+            ", estimated" if subset["units"] is None else f" in {counted(subset['units'], 'unit')}"
+        )
         yield (
             "Repeated subset",
             f"{subset['unique_tokens']:,}",
-            f"unique {noun(audit)}{units}, seen {subset['repeats']:,.1f} times: "
+            f"unique {work_noun(audit)}{where}, seen {subset['repeats']:,.1f} times: "
             f"{percent(subset['share'])} of the run",
+        )
+    if audit.topology:
+        yield "Topology", "", f"{audit.topology}: {TOPOLOGIES[audit.topology]}"
+    if began := repeats_began(audit):
+        first = repetition["first_repeat_step"]
+        is_earlier = first is not None and first < repetition["began_step"]
+        yield (
+            "Repeats began",
+            "",
+            began + (f", after a few from step {first:,}" if is_earlier else ""),
         )
     if audit.intent:
         yield "Declared", "", declared(audit.intent)

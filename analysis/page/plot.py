@@ -54,7 +54,8 @@ class Plot:
     def area(self, kind: str, x: Array, low: Any, high: Any) -> None:
         # In runs without NaN, each as one polygon: a collection would be written by reference.
         low, high = np.broadcast_arrays(low, high)
-        for run in np.ma.clump_unmasked(np.ma.masked_invalid(low + high)):
+        edges = np.flatnonzero(np.diff(np.isfinite(low + high), prepend=False, append=False))
+        for run in map(slice, edges[::2], edges[1::2]):
             outline = np.r_[x[run], x[run][::-1]], np.r_[low[run], high[run][::-1]]
             self._axes.fill(*outline, gid=f"area {kind}", clip_on=False)
 

@@ -19,7 +19,7 @@ _LONGEST_NAME = 120
 
 
 def render(template: str, audit: Audit, **values: Any) -> str:
-    return _environment().get_template(template).render(audit=audit, **values)
+    return _environment().get_template(template).render(audit=audit, **values).strip()
 
 
 @cache
@@ -29,7 +29,6 @@ def _environment() -> jinja2.Environment:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_inert,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.globals.update(wording=wording, figures=figures)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from exposure import __version__
-from exposure.checks import local_folder, shown
+from exposure.checks import is_url, local_folder, shown
 from exposure.errors import ExposureError
 from exposure.ledger.files import replacing
 
@@ -89,7 +89,9 @@ def report(
 
 def _checked(path: str | os.PathLike[str]) -> Path:
     """Only an earlier report is replaced."""
-    file = local_folder(path, "the place for a report").resolve()
+    if is_url(path):
+        raise ExposureError(f"{shown(path)} is a URL. Pass a local file for the report.")
+    file = local_folder(path).resolve()
     try:
         if not file.exists():
             return file

@@ -8,11 +8,11 @@ from ..audits.result import Audit, Finding
 
 TOPOLOGIES = {
     "single_pass": "the data was seen once",
-    "epochs": "the data was repeated evenly, in whole passes",
+    "epochs": "the data was repeated in passes",
     "with_replacement": "the data was drawn at random, with replacement",
-    "repeated_subset": "a small part of the data was repeated far more than the rest",
+    "repeated_subset": "a part of the data was repeated more than the rest",
     "upweighted_source": "some sources were repeated more than others",
-    "duplicates": "the repeats come from copies in the data",
+    "duplicates": "the repeats are copies, in the data or made by the loader",
 }
 _WIDE = 0.05  # bounds further apart than this go in the headline
 _MOST_RANKS = 8
@@ -90,7 +90,16 @@ def verdict(audit: Audit) -> tuple[str, str]:
         return "error", f"Failed, with {tally}"
     if not audit.steps:
         return "warning" if tally else "info", "Nothing to audit"
-    return ("warning", f"Passed, with {tally}") if tally else ("passed", "Passed")
+    return (
+        ("warning", f"Passed, with {tally}") if tally else ("passed", "Passed, with no fault found")
+    )
+
+
+def repeats_began(audit: Audit) -> str | None:
+    repetition = audit.repetition or {}
+    if (step := repetition.get("began_step")) is None:
+        return None
+    return f"{'near' if repetition.get('sampled') else 'at'} step {step:,}"
 
 
 def explanation(item: Finding, audit: Audit) -> dict[str, str]:
@@ -126,8 +135,8 @@ def step_range(item: Mapping[str, Any]) -> str:
         return f"step {first:,}"
     if last is None:
         return f"{counted(count, 'step') + ', ' if count else ''}from step {first:,}"
-    some = f"{count:,} of " if count and count <= last - first else ""
-    return f"{some}steps {first:,} to {last:,}"
+    some = f"{count:,} steps, from" if count and count <= last - first else "steps"
+    return f"{some} {first:,} to {last:,}"
 
 
 def _ranks(ranks: list[int] | None) -> str:

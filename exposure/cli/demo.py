@@ -1,7 +1,8 @@
-"""Runs examples/language_model.py and audits its ledger."""
+"""Runs a healthy example and one with a loader bug, and audits and reports on both."""
 
 import contextlib
 import itertools
+import json
 import shlex
 import sys
 from pathlib import Path
@@ -17,15 +18,29 @@ def run_demo(output: Path | None, as_json: bool) -> None:
     elif output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise ExposureError(f"{output} is already in use. Give the demo a new or empty folder.")
 
-    from exposure.analysis import audit
-    from exposure.examples import language_model
+    from exposure.analysis import report
+    from exposure.examples import language_model, unsharded_workers
 
-    from .summary import print_audit
+    from .summary import print_audit, print_faults, print_verdict
 
+    bug, page = output / "bug", "report.html"
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        print("1. A healthy run\n")
         language_model.train(output)
+        healthy = report(output, output / page, preset="muennighoff2023", tokenizer="bytes")
         print()
-    print_audit(audit(output, preset="muennighoff2023"), as_json)
-    if not as_json:
-        folder = printable(shlex.quote(str(output)))
-        print(f"\nNext: exposure sql {folder} 'FROM units ORDER BY copies DESC LIMIT 5'")
+        print_audit(healthy.audit, as_json=False)
+
+        print("\n2. A loader with a bug\n")
+        unsharded_workers.train(bug)
+        faulty = report(bug, bug / page, tokenizer="bytes")
+        print()
+        print_faults(faulty.audit)
+        print_verdict(faulty.audit)
+
+        print("\n" + printable(f"Open {output / page} and {bug / page} in a browser."))
+        print(f"Next: exposure show {printable(shlex.quote(str(bug)))} --step 2 --tokenizer bytes")
+    if as_json:
+        more = {"bug": json.loads(faulty.audit.to_json())}
+        more["reports"] = [str(output / page), str(bug / page)]
+        print(json.dumps(json.loads(healthy.audit.to_json()) | more, indent=2))

@@ -41,16 +41,16 @@ def print_audit(audit: Audit, as_json: bool) -> None:
         sides = ["right"] * len(sources.columns)
         _print_grid(_console(_UNLIMITED), list(_source_rows(sources)), "left", *sides)
     bars = [
-        (f"seen {times}x", f"{positions:,}", f"{share:.1%}", "#" * round(share * _BAR_WIDTH))
+        (
+            f"seen {times}x",
+            f"{positions:,}",
+            wording.percent(share),
+            "#" * round(share * _BAR_WIDTH),
+        )
         for times, positions, share, _ in multiplicity_bands(audit, _MOST_BARS)
     ]
     _print_grid(console, bars, "left", "right", "right", "left")
-    notes = [
-        (Text("info", _COLOURS["info"]), printable(f"{f['code']}: {f['message']} {f['fix']}"))
-        for f in audit.findings
-        if f["severity"] == "info"
-    ]
-    _print_grid(console, notes, "left", "left")
+    _print_grid(console, list(_notes(audit)), "left", "left")
     print_verdict(audit)
 
 
@@ -94,6 +94,21 @@ def _print_grid(console: Console, rows: list[tuple[Any, ...]], *sides: Any) -> N
         console.print(grid)
     for line in captured.get().splitlines():
         print(line.rstrip())
+
+
+def _notes(audit: Audit) -> Iterator[tuple[Text, str]]:
+    """In one paragraph each. Unless it is about the loader, a note's message is its evidence."""
+    for item in audit.findings:
+        if item["severity"] == "info":
+            parts = wording.explanation(item, audit)
+            if "Likely cause" in parts:
+                rest = " ".join(f"{label}: {text.rstrip('.')}." for label, text in parts.items())
+            else:
+                rest = item["fix"]
+            yield (
+                Text("info", _COLOURS["info"]),
+                printable(f"{item['code']}: {item['message']} {rest}"),
+            )
 
 
 def _has_losses(audit: Audit) -> bool:
