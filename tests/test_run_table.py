@@ -1,17 +1,32 @@
 """Run tables from ledgers. Each step trains on ten tokens of one unit, so counts are known."""
 
+import itertools
 import json
+import re
 import shutil
 import warnings
 
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import EOS, cli, collate, documents, padded_batches, real_tokens, trainable, update
+from helpers import (
+    EOS,
+    REPOSITORY,
+    cli,
+    collate,
+    documents,
+    padded_batches,
+    real_tokens,
+    trainable,
+    update,
+)
 
 from exposure import Corpus, ExposureError, Recorder, analysis
 from exposure.analysis.tables import settings
+from exposure.analysis.tables.pooling import KINDS
 from exposure.analysis.tables.reading import read_table
+from exposure.analysis.tables.stored import SCHEMA
+from exposure.cli.indexing import run_index
 
 JOINT = ("N", "D_unique", "D_total", "loss")
 
@@ -289,6 +304,32 @@ def test_only_an_earlier_table_is_replaced_unasked(overfitted, tmp_path):
 def test_bad_options(overfitted, options, message):
     with pytest.raises(ExposureError, match=message):
         analysis.runs(**{"paths": overfitted} | options)
+
+
+def test_a_fit_from_ledgers_recovers_the_law_behind_their_losses(tmp_path):
+    for size, steps in itertools.product((1000, 8000, 64000), (1, 4)):
+        loss = 1.5 + 20 / size**0.3 + 4 / (10 * steps) ** 0.5
+        train(tmp_path / f"{size}-{steps}", range(steps), {steps: loss}, n_params=size)
+    fit = analysis.fit(tmp_path, "chinchilla", fix={"beta": 0.5}, bootstrap=0)
+    truth = {"E": 1.5, "A": 20, "alpha": 0.3, "B": 4, "beta": 0.5}
+    assert fit.params == pytest.approx(truth, rel=1e-4)
+    assert fit.source["groups"] == 6
+
+
+def test_the_vocabulary_comes_from_the_corpus(tmp_path):
+    text = "Every byte is a token, so there are 256 of them in all. " * 2
+    (tmp_path / "text.txt").write_text(text)
+    run_index([str(tmp_path / "text.txt")], tmp_path / "corpus", True, tokenizer="bytes")
+    with Recorder(tmp_path / "a", corpus=tmp_path / "corpus") as rec:
+        rec.observe(torch.tensor([list(text.encode())]))
+        rec.step()
+    (found,), _ = table(tmp_path)
+    assert picked(found, "vocab_size", "D_unique", "N", "C") == (256, len(text), None, None)
+
+
+def test_every_column_and_allowance_is_documented():
+    text = (REPOSITORY / "docs" / "run-tables.md").read_text(encoding="utf-8")
+    assert not {*SCHEMA.names, *KINDS} - set(re.findall(r"`([\w-]+)`", text))
 
 
 def test_the_command(overfitted, tmp_path):

@@ -131,6 +131,7 @@ def test_what_is_wrong_or_ambiguous_is_refused_by_its_place(read, text, message)
         ("D,epochs", "8,1", {}, (8, 8), "worked out"),
         ("D_total,Epochs", "8,4", {}, (2, 8), "worked out"),
         ("D_total,epochs", "8,0.5", {}, (8, 8), "worked out"),
+        ("D,T", "2,8", {"D_unique": "D"}, (2, 8), "T was taken for D_total"),
         ("D_unique,epochs", "8,4", {}, (8, 32), "worked out"),
         ("tokens,epochs", "8,4", {"D_unique": "tokens"}, (8, 32), "worked out"),
         ("tokens,laps", "8,4", {"d_total": "Tokens", "epochs": "laps"}, (2, 8), "worked out"),
@@ -164,6 +165,7 @@ c;7B;2e10;2,5;true;;7B
         ("lr < 0.05", "a"),
         ("label = '7B'", "c"),
         ("label > 2e9", "c"),
+        ("epochs = 1 AND ok", "ac"),
         ("D_total / N > 20 OR run = 'c'", "ac"),
         ("loss = (SELECT min(loss) FROM runs)", "c"),
     ],
@@ -180,6 +182,7 @@ def test_a_filter_sees_numbers_and_comes_before_the_checks(read, where, kept):
         ({"where": "N >"}, "The filter"),
         ({"columns": {"params": "N"}}, "OURS=YOURS"),
         ({"columns": {"N": "params"}}, "no columns named 'params'"),
+        ({"wehre": "N > 1"}, "no option wehre"),
         ({"loss": "best"}, "--loss is for ledgers"),
     ],
 )
@@ -223,6 +226,11 @@ def test_every_kind_of_source(tmp_path):
 def test_bad_sources(source, message):
     with pytest.raises(ExposureError, match=message):
         read_table(source, need=JOINT)
+
+
+def test_sizes_that_look_abbreviated_are_remarked_on():
+    (note,) = read_table(VALUES | {"N": [0.35, 1.3]}, need=JOINT).notes
+    assert note.startswith("N is at most 1.3.")
 
 
 def test_groups():

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from exposure.checks import shown
 from exposure.errors import ExposureError
 
-from .sheet import MAX_BYTES, Sheet, cell, from_memory, listed, require_size
+from .sheet import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, Sheet, cell, from_memory, listed, require_size
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines
@@ -69,8 +69,8 @@ def _from_parquet(name: str, data: bytes) -> Sheet:
 
 
 def _from_text(name: str, text: str, is_name: Callable[[str], bool]) -> Sheet:
-    require_size(name, max(text.count("\n"), text.count("\r")) - _HEADER_WITHIN)
-    lines = re.split(r"\r\n|\r|\n", text.rstrip(" \r\n"))
+    lines = re.split(r"\r\n|\r|\n", text.rstrip(" \r\n"), maxsplit=MAX_ROWS + _HEADER_WITHIN)
+    require_size(name, len(lines) - _HEADER_WITHIN)
     if not text.strip():
         raise ExposureError(f"{name} is empty. Pass a table with a header, and a row for each run.")
     top, delimiter = _find_header(lines, is_name)
@@ -104,9 +104,8 @@ def _from_text(name: str, text: str, is_name: Callable[[str], bool]) -> Sheet:
 
 def _find_header(lines: list[str], is_name: Callable[[str], bool]) -> tuple[int, str]:
     def likeness(choice: tuple[int, str]) -> tuple[int, int]:
-        line = lines[choice[0]]
-        require_size("The table", columns=line.count(choice[1]) if '"' not in line else 0)
-        cells = [text.strip('"# ') for text in line.split(choice[1])]
+        line = lines[choice[0]][: 50 * MAX_COLUMNS]
+        cells = [text.strip('"# ') for text in line.split(choice[1], MAX_COLUMNS)]
         return sum(map(is_name, cells)), sum(text[:1].isalpha() for text in cells)
 
     tops = [top for top, line in enumerate(lines[:_HEADER_WITHIN]) if line.strip()]
@@ -121,7 +120,7 @@ def _records(
     # DuckDB passes over empty lines, which would put the numbers out.
     body = [line or " " for line in lines[top:]]
     width = 1 + max(re.sub(r'"[^"]*"', "", line).count(delimiter) for line in body)
-    require_size(name, columns=width)
+    require_size(name, len(body) - 1, width)
     line = top + 1
     # A copy, because DuckDB takes a user's file name for a pattern, and rejects mixed line ends.
     with tempfile.TemporaryDirectory() as folder, offline_connection() as db:

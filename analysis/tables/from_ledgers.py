@@ -104,6 +104,11 @@ def _under(folder: Path, depth: int) -> Iterator[Path]:
 def _starts(ledgers: Sequence[RunPath], given: ResumeSteps) -> list[ResumeSteps]:
     """Each ledger is told only of its own attempts."""
     if not isinstance(given, Mapping):
+        if given and len(ledgers) > 1:
+            raise ExposureError(
+                f"--resume-step is {given}, but there are several ledgers. Say whose step that is: "
+                f"--resume-step ATTEMPT={given}."
+            )
         return [given] * len(ledgers)
     attempts = [{writer.attempt for writer in find_ledger(path).writers} for path in ledgers]
     if unknown := sorted(set(given).difference(*attempts)):

@@ -105,7 +105,9 @@ class Names:
         rivals = _HELD_OUT_LOSS if name == "loss" else ("d", "t") if name == TOKENS else ()
         aliases = rivals if found else _ALIASES.get(name, "").split()
         others = [i for i, theirs in enumerate(self.sheet.header) if plain(theirs) in aliases]
-        return found + [index for index in others if index not in self.given.values()]
+        free = [index for index in found + others if index not in self.given.values()]
+        # `--column x=N` leaves N what it is, but `--column D_total=tokens` settles what tokens are.
+        return free if name == TOKENS else list(dict.fromkeys(found + free))
 
 
 def is_training_loss(name: str) -> bool:

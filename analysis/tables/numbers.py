@@ -21,6 +21,7 @@ _WHOLE = {
     ",": re.compile(r"[0-9]*|[1-9][0-9]{0,2}(?:[._'\u2019\s][0-9]{3})+"),
 }
 EITHER = "either"  # as a decimal mark: nothing in the table says which it uses
+_LONGEST = 80  # characters
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 
@@ -32,7 +33,7 @@ class Numbers:
 
 def readings(text: str) -> dict[str, float]:
     """What `text` means under each decimal mark that it allows."""
-    match = _NUMBER.fullmatch(text.lower())
+    match = _NUMBER.fullmatch(text.lower()) if len(text) <= _LONGEST else None
     if match is None or match[4] not in _POWERS:
         return {}
     sign, digits, exponent, suffix = match.groups()
@@ -64,7 +65,8 @@ def read_numbers(cells: Sequence[Any], is_count: bool, usual_mark: str | None) -
     numbers = Numbers(np.full(len(cells), np.nan))
     for row, value in enumerate(cells):
         if isinstance(value, Real | Decimal) and not isinstance(value, bool):
-            numbers.values[row] = value if abs(value) < 1e308 else math.inf
+            is_huge = isinstance(value, int) and value.bit_length() > 1000
+            numbers.values[row] = math.inf if is_huge else float(value)
         elif value is not None and (text := str(value)).lower() not in _MISSING:
             has_suffix = text[-1].isalpha()
             meanings = readings(text) if is_count or not has_suffix else {}

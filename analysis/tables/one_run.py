@@ -16,7 +16,7 @@ from .groups import Kin, digest
 from .sheet import listed
 
 Row = dict[str, Any]
-_FLOPS_PER_PARAMETER = 6  # for each token, forward and backward
+FLOPS_PER_PARAMETER = 6  # for each token, forward and backward
 _UNEXPLAINED_SHARE = 0.01
 _FROM_AUDIT = (
     *("identity", "epochs", "multiplicity", "topology"),
@@ -141,7 +141,7 @@ def _model(manifest: Row, audit: Audit) -> Row:
     model, config = manifest["model"], manifest["config"]
     active, flops = model["active_params"] or model["n_params"], model["flops_per_token"]
     if flops is None and active and audit.identity != "example":
-        flops = _FLOPS_PER_PARAMETER * active
+        flops = FLOPS_PER_PARAMETER * active
     tokenizer = (manifest["corpus"] or {}).get("tokenizer") or {}
     return {
         "N": model["n_params"],

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,8 @@ def read_table(
     `columns` maps standard names to the table's own. The other options are those of `runs`.
     """
     columns, allowances = dict(columns or {}), pooling.allowed(allow)
+    if unknown := set(ledger_options) - set(signature(ledger_table).parameters):
+        raise ExposureError(f"There is no option {min(unknown)}. Check its spelling.")
     options = {name: value for name, value in ledger_options.items() if value is not None}
     sheets = list(_sheets(source, [*need, *map(str, columns.values())], options))
     parts = [Rows(Values(sheet, columns, need), where) for sheet in sheets]

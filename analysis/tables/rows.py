@@ -12,6 +12,7 @@ from .filtering import kept_rows
 from .sheet import as_text, listed
 from .values import OPTIONAL, Values
 
+_FEW = 1000
 _ROUNDING = 1e-9
 _HISTOGRAM_SLACK = 0.1  # a sketch estimates the histogram and the unique tokens separately
 _STEP_OF = {"best_loss": "best_step", "final_loss": "final_step", "train_loss": "last_step"}
@@ -72,6 +73,11 @@ class Rows:
         bad = np.flatnonzero(~np.isfinite(column) | (is_size & (column <= 0))).tolist()
         if not bad:
             self._columns[name] = column
+            if name in ("N", "D_total") and name in self.values.need and column.max() < _FEW:
+                self.values.notes.append(
+                    f"{name} is at most {column.max():g}. If that is in millions or billions, "
+                    "compute and published coefficients will be wrong: write it like 350M."
+                )
         elif name in self.values.need:
             if (fault := numbers.faults.get(self.kept[bad[0]])) is None:
                 value = column[bad[0]]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from exposure.errors import ExposureError
 
-MAX_ROWS, MAX_COLUMNS, MAX_BYTES = 200_000, 2_000, 64 << 20
+MAX_ROWS, MAX_COLUMNS, MAX_CELLS, MAX_BYTES = 200_000, 2_000, 5_000_000, 64 << 20
 _BLANK = {"", "<NA>", "NaT"}
 
 
@@ -43,10 +43,11 @@ def listed(items: Sequence[str], most: int = 5) -> str:
 
 
 def require_size(name: str, rows: int = 0, columns: int = 0, size: int = 0) -> None:
-    if rows > MAX_ROWS or columns > MAX_COLUMNS or size > MAX_BYTES:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS or size > MAX_BYTES:
         raise ExposureError(
             f"{name} is larger than a run table may be: {MAX_ROWS:,} rows, {MAX_COLUMNS:,} "
-            f"columns and {MAX_BYTES >> 20} MiB. Keep one row for each run, and the columns to fit."
+            f"columns, {MAX_CELLS:,} cells and {MAX_BYTES >> 20} MiB. Keep one row for each run, "
+            "and only the columns to fit."
         )
 
 

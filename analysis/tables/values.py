@@ -32,6 +32,7 @@ class Values:
             if name not in (*TOKEN_COLUMNS, "multiplicity"):
                 self._read(name, name in need)
         self._take_dense_as_active()
+        self._add_epochs()
         for name in need:
             if name not in self.numbers and self.names.find(name) is None:
                 raise self.names.missing(name)
@@ -71,6 +72,13 @@ class Values:
             if blank.any():
                 self.notes.append("Where active parameters are not given, N was taken for them.")
 
+    def _add_epochs(self) -> None:
+        """For a filter, or a law of the user's own."""
+        unique, total = map(self.numbers.get, TOKEN_COLUMNS)
+        if unique and total and "epochs" not in self.numbers and not self._read("epochs", False):
+            with np.errstate(all="ignore"):
+                self.numbers["epochs"] = Numbers(total.values / unique.values)
+
     def _read_tokens(self, required: bool) -> None:
         unique, total = (self._read(name, required) for name in TOKEN_COLUMNS)
         if unique and total:
@@ -79,8 +87,6 @@ class Values:
         epochs = self._read("epochs", required)
         vague = None if epochs and (unique or total) else self._read(TOKENS, required)
         used = self.names.used
-        if vague and used[TOKENS] == used.get(known):
-            vague = None
         if unique and vague:
             self.numbers["D_total"], used["D_total"] = vague, used[TOKENS]
             self.notes.append(f"{used[TOKENS]} was taken for D_total, repeats included.")

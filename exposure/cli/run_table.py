@@ -37,16 +37,18 @@ Allow = Annotated[
 ]
 
 
+def pairs(option: str, given: list[str] | None, form: str = "NAME=VALUE") -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in given or []:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name or not value or found.setdefault(name, value) != value:
+            raise ExposureError(f"{option} is {text!r}. Pass each name once, as {form}.")
+    return found
+
+
 def column_names(given: list[str] | None) -> dict[str, str]:
     """The `columns` of `read_table`."""
-    pairs: dict[str, str] = {}
-    for text in given or []:
-        ours, _, theirs = (part.strip() for part in text.partition("="))
-        if not ours or not theirs or pairs.setdefault(ours, theirs) != theirs:
-            raise ExposureError(
-                f"--column is {text!r}. Pass each standard name once, with yours: N=params."
-            )
-    return pairs
+    return pairs("--column", given, "OURS=YOURS, such as N=params")
 
 
 def ledger_options(
