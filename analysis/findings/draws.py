@@ -33,7 +33,8 @@ class Draws:
     row: Array
     tokens: Array
     copies: Array  # how often a healthy pass holds the key
-    start: Array  # of the span, which differs between overlapping windows
+    start: Array  # of the span in its unit
+    offset: Array  # of the key in its row
     place: Array  # rises along the corpus, where that has an order
     frame: Frame
 

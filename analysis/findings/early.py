@@ -37,7 +37,7 @@ def early_repeats(draws: Draws, intent: Intent, even_sources: bool) -> tuple[lis
         is_across = (
             test is _on_other_ranks or np.mean(left.rank[sources] != left.rank[chosen]) > 0.9
         )
-        is_overlap = np.mean(left.start[sources] != left.start[chosen]) > 0.5
+        is_overlap = _are_windows(left, np.flatnonzero(chosen))
         code = "rank_overlap" if is_across and not is_overlap else "early_repeat"
         if code == "early_repeat" and code not in found:
             overlaps, mixes_passes = bool(is_overlap), test is _all_several_times
@@ -54,9 +54,20 @@ def early_repeats(draws: Draws, intent: Intent, even_sources: bool) -> tuple[lis
     return findings, left
 
 
+def _are_windows(draws: Draws, chosen: Array) -> bool:
+    """The repeats stand elsewhere in their rows, amid the same text as before."""
+    sources, last = draws.previous[chosen], len(draws) - 1
+    follows = draws.key[np.minimum(chosen + 1, last)] == draws.key[sources + 1]
+    is_amid = (
+        follows | (draws.key[chosen - 1] == draws.key[sources - 1]) | (draws.start[chosen] > 0)
+    )
+    return bool(np.mean(is_amid & (draws.offset[chosen] != draws.offset[sources])) > 0.5)
+
+
 def _echoes(draws: Draws) -> Array | None:
     """Repeats at one fixed distance, with new data still arriving between them."""
-    lags = np.where(draws.repeats, draws.slot - draws.slot[draws.previous], 0)
+    wraps = draws.rank < draws.rank[draws.previous]  # to the next batch, which is another fault
+    lags = draws.repeats * (2 * (draws.slot - draws.slot[draws.previous]) + wraps)
     if not lags.any():
         return None
     values, times = np.unique(lags[lags > 0], return_counts=True)
@@ -106,8 +117,10 @@ def _all_several_times(draws: Draws) -> Array | None:
     alike, keys = keys_by_times.max() / draws.per_row, keys_by_times.sum() / draws.per_row
     if alike < _MOST_KEYS * keys or binomial_tail(alike, keys, _POISSON_PEAK) >= UNLIKELY:
         return None
-    typical = (times[draws.key] == usual)[: draws.opening]
-    if draws.repeats[: draws.opening][typical].sum() < 0.25 * max(typical.sum(), 8):
+    # Two shuffles mixed together have 18% repeats by the time that 60% of the keys have come.
+    early = draws.firsts[len(draws.firsts) * 3 // 5]
+    typical = draws.repeats[:early][times[draws.key[:early]] == usual]
+    if early > draws.opening or typical.sum() < max(0.08 * len(typical), 2 * draws.per_row):
         return None
     # Later passes cannot be told apart, so the evidence is the first's.
     return np.asarray(draws.repeats & (np.arange(len(draws)) <= _first_pass_end(draws, usual)))
@@ -154,7 +167,7 @@ def _early_repeat(draws: Draws, chosen: Array, severity: Severity, overlaps: boo
         distance, f"{distance:,} batches later"
     )
     if overlaps:
-        cause = "Rows are windows that overlap, so each position is in several."
+        cause = "Rows seem to be windows that overlap, so each position is in several."
         fix = "Move each window on by its whole length, or declare the epochs that this amounts to."
     else:
         cause = "Every DataLoader worker reads the whole dataset, or has the same random state."

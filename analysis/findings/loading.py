@@ -26,16 +26,18 @@ FROM steps GROUP BY step ORDER BY step
 """
 _SPANS = """
 SELECT *, (start + {width} - 1) // {width} AS cell, stop - start AS tokens,
+       cell * {width} - start AS within,
        certain OR placement IN ('inferred', 'declared') AS sure
 FROM numbered_spans WHERE unit IS NOT NULL AND cell * {width} < stop
 """
 _SEGMENTS = """
-SELECT *, hash AS unit, 0 AS cell, 0 AS start, length AS tokens, true AS sure
+SELECT *, hash AS unit, 0 AS cell, 0 AS start, 0 AS within, length AS tokens, true AS sure
 FROM raw_segments WHERE {condition}
 """
 _DRAWS = """
 SELECT (hash(unit, cell) >> 1)::BIGINT AS key, step + shift AS step, micro_batch, rank, row, unit,
        cell::BIGINT AS cell, start::BIGINT AS start, tokens, sure,
+       row_offset + within AS offset,
        if(step + shift > last_step, number, 0) AS undone_in
 FROM ({rows}) JOIN live_path USING (attempt)
 WHERE applied AND hash(cell, unit, 0) <= {threshold}::UBIGINT
@@ -117,6 +119,7 @@ def _arrange(
         tokens=live["tokens"] * scale,
         copies=copies_of(live["unit"]) if copies_of else np.ones(kept.sum(), np.int64),
         start=live["start"],
+        offset=live["offset"],
         place=live["unit"] + live["cell"] / (live["cell"].max() + 1),
         frame=frame,
     )

@@ -17,7 +17,11 @@ def same_order(draws: Draws) -> Iterator[Finding]:
     own_row = draws.batch * draws.frame.batch_rows + draws.row
     lags = own_row - own_row[draws.previous]
     chosen, odds = np.zeros(len(draws), bool), 0.0
-    for mine in draws.by_rank(draws.repeats & (draws.rank == draws.rank[draws.previous])):
+    # A duplicate's last sighting may be of its twin, so go by keys that came as often as most.
+    times = np.bincount(draws.key)[draws.key] / draws.copies
+    usual = times <= max(np.ceil(np.median(times[draws.firsts])), 2)
+    repeats = draws.repeats & usual
+    for mine in draws.by_rank(repeats & (draws.rank == draws.rank[draws.previous])):
         period = int(np.median(lags[mine]))
         # A stream that runs on into its next pass drifts by a row, and a skipped step by a batch.
         drift = int(period >= 32)
@@ -25,15 +29,16 @@ def same_order(draws: Draws) -> Iterator[Finding]:
         steady = np.abs(np.diff(lags[mine], prepend=period)) <= drift
         chosen[mine] = near & steady
         odds = max(odds, (1 + 2 * drift) / max(period, 1))
-    count, distinct = int(chosen.sum()), len(draws.firsts)
-    least = max(_MOST_REPEATS * draws.repeats.sum(), _MATERIAL[draws.frame.knows_copies] * distinct)
+    least = _MATERIAL[draws.frame.knows_copies] * (usual & ~repeats).sum()
+    least = max(least, _MOST_REPEATS * repeats.sum(), draws.frame.ranks)
     # The order within one update is of no account.
-    if count < max(least, draws.frame.ranks) or distinct <= draws.per_step:
+    if chosen.sum() < least or len(draws.firsts) <= draws.per_step:
         return
-    if binomial_tail(draws.rows(chosen), draws.rows(draws.repeats), min(odds, 0.99)) >= UNLIKELY:
+    if binomial_tail(draws.rows(chosen), draws.rows(repeats), min(odds, 0.99)) >= UNLIKELY:
         return
-    again = draws.repeats & (np.arange(len(draws)) >= chosen.argmax())
-    evidence = draws.evidence(again, wasted=False)
+    first = int(chosen.argmax())
+    began = max((at for at in draws.pass_starts[1:] if at <= first), default=first)
+    evidence = draws.evidence(slice(began, None), wasted=False)
     if draws.is_in_corpus_order:
         cause = "The loader does not shuffle."
     else:

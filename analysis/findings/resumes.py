@@ -149,9 +149,10 @@ def _replayed_at_random(join: Join, joins_tested: int) -> Array | None:
     draws, at, start = join.draws, join.at, join.start
     if not join.left:
         return None
-    stop = min(join.stop, at + int(join.left))
+    end = join.stop
     if join.after is not None:
-        stop = min(stop, int(np.searchsorted(draws.step, join.after.last_step, "right")))
+        end = int(np.searchsorted(draws.step, join.after.last_step, "right"))
+    stop = min(end, at + int(join.left))
     earlier, later = at - start, stop - at
     sources = draws.previous[at:stop]
     chosen = at + np.flatnonzero((start <= sources) & (sources < at))
@@ -166,7 +167,13 @@ def _replayed_at_random(join: Join, joins_tested: int) -> Array | None:
     chance = binomial_tail(len(chosen) * weight, (len(chosen) + within) * weight, odds)
     is_far_more = len(chosen) * (1 - odds) >= 3 * within * odds
     limit = 100 * UNLIKELY if draws.frame.knows_copies and not within else 10 * UNLIKELY
-    return chosen if is_far_more and chance * joins_tested < limit else None
+    if not is_far_more or chance * joins_tested >= limit:
+        return None
+    # Without a corpus the pass is longer than it seemed. It ends where its own draws recur.
+    sources = draws.previous[at:end]
+    recur = np.cumsum((sources >= at) - later / (earlier + later) / 3)
+    sources = sources[: max(int(recur.argmin()) + 1, later) if join.unseen is None else later]
+    return at + np.flatnonzero((start <= sources) & (sources < at))
 
 
 def skips(found: Sequence[Join], has_passes: bool) -> Iterator[Finding]:

@@ -65,6 +65,7 @@ def hot_subset(rounds: Histogram, seen: Seen | None, knows_copies: bool, row: in
     subset = subset_from(_HOT * rounds.median, rounds, seen)
     assert subset is not None
     is_many = subset.unique_tokens >= 8 * row if subset.units is None else subset.units >= 5
+    is_many |= bool(subset.units and subset.share >= 0.25 and subset.repeats >= 20 * rounds.median)
     return subset if knows_copies or (subset.is_even and is_many) else None
 
 

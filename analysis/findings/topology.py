@@ -14,13 +14,16 @@ from .subsets import Subset, subset_from
 
 FEW_REPEATS = 0.02  # of the tokens
 
-_LAST_NEW_PASSAGES = """
-SELECT quantile_disc(first_step, 0.99) AS step FROM (
-    SELECT min(step) AS first_step FROM passages
+# The step from which new passages come at under half their earlier rate.
+_FEWER_NEW_PASSAGES = """
+WITH arrivals AS (
+    SELECT min(step) AS step, row_number() OVER (ORDER BY min(step)) AS so_far FROM passages
     WHERE sample = 'distinct'
       AND hash <= (SELECT min(threshold) FROM passages WHERE sample = 'distinct')
     GROUP BY hash
 )
+SELECT arg_max(step, so_far - step * (SELECT count(*) / median(step) / 4 FROM arrivals)) + 1 AS step
+FROM arrivals
 """
 
 
@@ -81,7 +84,7 @@ def repetition(run: RunDatabase, repeats: Repeats, draws: Draws, shape: str) -> 
     elif shape == "epochs" and len(repeats.draws.pass_starts) > 1 and not repeats.came_early:
         began = int(repeats.draws.step[repeats.draws.pass_starts[1]])
     elif shape == "epochs" and repeats.seen is None:
-        began = run.row(_LAST_NEW_PASSAGES)["step"]
+        began = run.row(_FEWER_NEW_PASSAGES)["step"]
     subset = repeats.hot
     if subset is None and shape in ("repeated_subset", "upweighted_source"):
         least = repeats.rounds.median + 1
@@ -101,7 +104,8 @@ def _goes_in_passes(draws: Draws) -> bool:
         return False
     second = draws.pass_starts[1]
     early = FEW_REPEATS + draws.frame.ranks / second if draws.frame.knows_copies else 0.25
-    return bool(draws.repeats[:second].mean() <= early and draws.repeats[second:].mean() >= 0.7)
+    just_after = draws.repeats[second : second + max(second // 4, 16)]
+    return bool(draws.repeats[:second].mean() <= early and just_after.mean() >= 0.7)
 
 
 def _neighbours(rounds: Histogram) -> float:
@@ -111,8 +115,11 @@ def _neighbours(rounds: Histogram) -> float:
 
 
 def _looks_sampled(rounds: Histogram, knows_copies: bool, counts: float) -> bool:
-    if not knows_copies and rounds.mean < 1.25:  # a few duplicates are much like this
-        return False
-    fits = rounds.poisson_distance <= (0.1 if knows_copies else 0.04) + 1.5 / math.sqrt(counts)
+    if not knows_copies:  # the far tail is the data's, and a few duplicates are much like this
+        near = rounds.times <= 3 * rounds.median + 2
+        rounds = Histogram(rounds.times[near], rounds.positions[near])
+        if rounds.mean < 1.25:
+            return False
+    fits = rounds.poisson_distance <= (0.1 if knows_copies else 0.06) + 1.5 / math.sqrt(counts)
     is_even = rounds.median > 1 and rounds.positions.max() > 0.6 * rounds.positions.sum()
     return fits and not is_even

@@ -30,6 +30,7 @@ class Shortfall:
     documents: Array
     is_material: Array
     sizes: Array
+    spare: int  # tokens, over all sources
 
 
 def shortfall(seen: Seen, cut: Array, draws: Draws, step_slots: int, doubt: int) -> Shortfall:
@@ -44,7 +45,9 @@ def shortfall(seen: Seen, cut: Array, draws: Draws, step_slots: int, doubt: int)
     spare_documents = draws.allowance / draws.frame.rate + doubt / seen.units("tokens").mean()
     is_beyond = documents.sum() > spare_documents and not _splits_documents(seen, cut)
     is_beyond |= tokens.sum() > spare_tokens and not cut.any()  # a dropped row may be long
-    return Shortfall(tokens, documents, is_beyond & (tokens > _MATERIAL * sizes), sizes)
+    return Shortfall(
+        tokens, documents, is_beyond & (tokens > _MATERIAL * sizes), sizes, spare_tokens
+    )
 
 
 def _splits_documents(seen: Seen, cut: Array) -> bool:
@@ -59,15 +62,15 @@ def never_seen(
     bad_resume: bool,
     was_due: bool,
 ) -> Finding | None:
-    """`was_due`: the user declared a whole pass or more, and the run is over."""
+    """`draws` are without the repeats that faults explain. `was_due`: the user declared a whole pass or more, and the run is over."""
     summary, ranks = seen.holdings.summary, draws.frame.ranks
     assert summary is not None
     trained = seen.by_source(seen.units("tokens"))
     touched = seen.by_source(seen.units("unique_tokens") * seen.copies)
-    went_round = trained >= np.maximum(1.25 * touched, 1)
+    went_round = (trained >= np.maximum(1.25 * touched, 1)) & (len(draws.pass_starts) > 1)
     went_round |= (trained == 0) & went_round[trained > 0].all()
     has_ended = bool(passes and passes[-1].ended)
-    drew_a_pass = len(draws) + draws.allowance >= len(draws.firsts) + unseen_keys(short, draws)
+    drew_a_pass = trained.sum() + short.spare >= touched.sum() + short.tokens.sum()
     seen_share = 1 - short.tokens.sum() / short.sizes.sum()
     leaves_holes = draws.is_in_corpus_order and _leaves_holes(seen, draws)
 
