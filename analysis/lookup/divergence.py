@@ -33,7 +33,7 @@ WITH figures AS (
     SELECT step + shift AS step, data, held FROM stored JOIN live_path USING (attempt)
     WHERE step + shift <= last_step
 )
-SELECT step, attempt, {", ".join(_FIGURES)}, if(whole AND held = tokens, data, NULL) AS data
+SELECT step, attempt, {", ".join(_FIGURES)}, whole, if(held = tokens, data, NULL) AS data
 FROM figures LEFT JOIN data USING (step)
 """
 _ROWS = """
@@ -57,10 +57,10 @@ def compare_steps(runs: tuple[RunDatabase, RunDatabase], table: str | None) -> S
     parts |= {"key": _KEYS[parts["table"]], "length": _LENGTHS[parts["table"]]}
     a, b = ({row["step"]: row for row in run.rows(_STEPS.format(**parts))} for run in runs)
     lasts = max(a, default=0), max(b, default=0)
-    both = sorted(a.keys() & b.keys())
+    both = [step for step in sorted(a.keys() & b.keys()) if a[step]["whole"] and b[step]["whole"]]
     known = [s for s in both if table and a[s]["data"] is not None and b[s]["data"] is not None]
     step = next((s for s in known if a[s]["data"] != b[s]["data"]), None)
-    uncompared = (min(lasts) if step is None else step - 1) - sum(s < (step or 1e30) for s in known)
+    uncompared = min(lasts) - len(known) if step is None else step - 1 - known.index(step)
     divergence = None
     if step is not None:
         relation = "diverged"

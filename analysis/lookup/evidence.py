@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -25,6 +26,7 @@ class Found(Result):
     first_step: int | None
     last_step: int | None
     steps: list[int]
+    other_steps: list[int]
     parts: list[dict[str, Any]]
     places: list[dict[str, Any]]
     shortest_match: int | None
@@ -62,13 +64,16 @@ class Evidence:
                 *doubts,
                 f"{guessed:,} of the ranges counted are guesses, which may be wrong.",
             ]
-        is_whole = [place.text_stop - place.text_start == self.size for place in self.places]
+        is_whole = np.array([p.text_stop - p.text_start == self.size for p in self.places], bool)
         surely = counted if sure is self.sightings else tally(sure, self.places, self.size)
         if surely.times_by_place[is_whole].any():
             verdict = "seen"
         else:
             verdict = "partly" if len(sure) else "cannot tell" if doubts else "not seen"
-        steps = sorted(pc.unique(self.sightings["step"]).to_pylist())
+        # Once it has been seen, a phrase that it shares with others does not make their steps its.
+        every_step = self.sightings["step"].to_numpy()
+        is_own = is_whole[self.sightings["place"].to_numpy()] | (verdict != "seen")
+        steps = np.unique(every_step[is_own]).tolist()
         is_sketch = self.method == "sketch"
         return Found(
             run=run,
@@ -82,10 +87,11 @@ class Evidence:
             first_step=min(steps, default=None),
             last_step=max(steps, default=None),
             steps=steps,
+            other_steps=np.setdiff1d(every_step, steps).tolist(),
             parts=[
                 part | {"times_as_target": None} if is_sketch else part for part in counted.parts
             ],
-            places=self._described(is_whole, counted.times_by_place.tolist()),
+            places=self._described(is_whole.tolist(), counted.times_by_place.tolist()),
             shortest_match=self.shortest,
             doubts=list(dict.fromkeys(doubts)),
             notes=list(dict.fromkeys(self.notes)),

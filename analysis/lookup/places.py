@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exposure.corpus.corpus import Corpus
+from exposure.corpus.keys import WINDOW
 from exposure.corpus.parallel import CORES, in_order
 from exposure.corpus.tables import document_ranges
 from exposure.kernels import Array
@@ -18,7 +19,7 @@ from .sought import Form, Sought
 
 MOST_PLACES = 20_000
 _DISTINCTIVE = 4  # tokens
-_TOKENS_A_TASK = 1 << 24
+_TOKENS_A_TASK, _QUICKLY_READ = 1 << 24, 1 << 30
 _CONTEXT = 16  # tokens on either side of a match, in which the rest of the text may lie
 
 
@@ -29,29 +30,33 @@ class Search(NamedTuple):
 
 
 def search(corpus: Corpus, sought: Sought, shortest: int | None, scan_limit: int) -> Search:
-    main, span = sought.forms[0], corpus.shortest_piece - 1
-    is_partial = shortest is not None and shortest < min(span, main.stop - main.first)
-    if main.stop - main.first >= span and not is_partial:
-        tokens, record = np.array(main.ids, np.int32), corpus.mapped().record
-        matches, is_all = seeded(record, tokens, main.first, main.stop, 2 * MOST_PLACES)
-        found, least, doubts = [(main, matches)], span, []
+    main, size, span = sought.forms[0], len(sought.ids), corpus.shortest_piece - 1
+    is_scanned = main.stop - main.first < span
+    if is_scanned:
+        least = size
+        found = [(form, *_scan(corpus, form, part, scan_limit)) for form, part in _needles(sought)]
     else:
-        if shortest is not None and is_partial:
-            needles, least = [(main, (0, len(main.ids), shortest))], shortest
-        else:
-            needles, least = _needles(sought), len(main.ids)
-        scans = [_scan(corpus, form, part, scan_limit) for form, part in needles]
-        found = [(form, scan[0]) for (form, _), scan in zip(needles, scans, strict=True)]
-        is_all = all(scan[1] for scan in scans)
-        doubts = [
-            f"So short a match has no seed in the index, and only the corpus's first "
+        least, tokens = span, np.array(main.ids, np.int32)
+        matches = seeded(corpus.mapped().record, tokens, main.first, main.stop, 2 * MOST_PLACES)
+        found = [(main, *matches)]
+    # One edit can leave a text of a few seeds with none, so a small corpus is read for its parts.
+    is_small = corpus.tokens <= min(scan_limit, _QUICKLY_READ)
+    wanted = shortest or (max(corpus.shortest_piece - WINDOW, size // 3) if is_small else least)
+    if wanted < least:
+        parts, is_all = _scan(corpus, main, (0, size, wanted), scan_limit)
+        if is_all or shortest:
+            found, least, is_scanned = [*found, (main, parts, is_all)], wanted, True
+    places = [place for form, rows, _ in found for place in _placed(corpus, sought, form, rows)]
+    doubts = []
+    if is_scanned and corpus.tokens > scan_limit:
+        doubts.append(
+            "So short a match has no seed in the index, and only the corpus's first "
             f"{scan_limit:,} tokens were read. Give more text, or raise --scan-limit."
-        ] * (corpus.tokens > scan_limit)
-    places = [place for form, rows in found for place in _placed(corpus, sought, form, rows)]
-    places = [p for p in places if p.text_stop - p.text_start >= least]
-    if not is_all:
+        )
+    if not all(is_all for *_, is_all in found):
         doubts.append("It, or a part of it, stands in too many places to list them all.")
-    return Search(_distinct(places), least, doubts)
+    long_enough = [place for place in places if place.text_stop - place.text_start >= least]
+    return Search(_distinct(long_enough), least, doubts)
 
 
 def _needles(sought: Sought) -> list[tuple[Form, tuple[int, int, int]]]:

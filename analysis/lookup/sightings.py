@@ -85,13 +85,14 @@ def tally(sightings: pa.Table, places: list[Place], size: int) -> Tally:
     edges = np.unique(np.concatenate([[0, size], starts, stops]).clip(0, size))
     depths = _depths(edges[:-1], starts, stops, is_input)
     new = np.flatnonzero(np.diff(depths, prepend=-1).any(0))
-    rows = zip(edges[new], [*edges[new[1:]], size], *depths[:, new], strict=True)
+    rows = zip(edges[new], edges[np.append(new, -1)[1:]], *depths[:, new], strict=True)
     names = ("start", "stop", "times_as_input", "times_as_target")
     parts = [dict(zip(names, map(int, row), strict=True)) for row in rows]
 
     # With the places end to end on one line, so that parts of two do not add up to a whole.
     origins = np.arange(len(places)) * (size + 1)
-    low, high = (origins + [getattr(p, end) for p in places] for end in ("text_start", "text_stop"))
+    bounds = [(place.text_start, place.text_stop) for place in places]
+    low, high = origins + np.array(bounds, np.int64).reshape(-1, 2).T
     starts, stops = starts + origins[place], stops + origins[place]
     edges = np.unique(np.concatenate([low, starts, stops]))
     owners = edges // (size + 1)

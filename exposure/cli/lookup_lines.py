@@ -26,6 +26,8 @@ def found_lines(found: "Found", full: bool) -> Iterator[str]:
     if found.steps:
         steps = _listed([str(step) for step in found.steps], full)
         yield f"Steps {found.first_step:,} to {found.last_step:,}: {', '.join(steps)}"
+        if others := _listed([str(step) for step in found.other_steps], full):
+            yield f"Steps with parts of it, from other text: {', '.join(others)}"
         yield "\nIts tokens, with the times that they were an input, and a loss target:"
         yield from (f"  {line}" for line in _listed(list(map(_part, found.parts)), full))
     if found.places and found.method in ("corpus", "declared"):
