@@ -56,10 +56,10 @@ def source_table(audit: Audit, most: int) -> SourceTable | None:
     columns = {
         title: (key, form)
         for title, (key, form) in _SOURCE_COLUMNS.items()
-        if any(figures.get(key) is not None for _, figures in sources)
+        if any(figures[key] for _, figures in sources)
     }
     rows = {
-        name: ["-" if figures.get(k) is None else f(figures[k]) for k, f in columns.values()]
+        name: ["-" if figures[k] is None else f(figures[k]) for k, f in columns.values()]
         for name, figures in sources[:most]
     }
     return SourceTable(list(columns), rows, len(sources) - len(rows))

@@ -36,7 +36,7 @@ def print_audit(audit: Audit, as_json: bool) -> None:
         rows = [tuple(map(printable, row)) for row in figure_rows(audit)]
         _print_grid(console, rows, "left", "right", "left")
     sources = source_table(audit, _MOST_SOURCES)
-    if sources and (len(sources.rows) > 1 or _has_losses(audit)):
+    if sources and (len(sources.rows) > 1 or {"Dropped", "Truncated"} & set(sources.columns)):
         # Fitted to the terminal, this table would lose digits.
         sides = ["right"] * len(sources.columns)
         _print_grid(_console(_UNLIMITED), list(_source_rows(sources)), "left", *sides)
@@ -109,11 +109,6 @@ def _notes(audit: Audit) -> Iterator[tuple[Text, str]]:
                 Text("info", _COLOURS["info"]),
                 printable(f"{item['code']}: {item['message']} {rest}"),
             )
-
-
-def _has_losses(audit: Audit) -> bool:
-    sources = (audit.sources or {}).values()
-    return any(s.get("dropped_tokens") or s.get("truncated_tokens") for s in sources)
 
 
 def _source_rows(sources: SourceTable) -> Iterator[tuple[str, ...]]:
