@@ -86,6 +86,7 @@ class Problem:
         self._width = top - self._origin
         self.low, self.high = (np.array([low, high]) - self._origin) / self._width
         self._limits = low, high
+        self._areas = self._width[:, None] * self._width
 
     def params(self, points: Array) -> dict[str, Array]:
         """In the law's own units, with one value for each point."""
@@ -107,13 +108,12 @@ class Problem:
             objective, gradient, inner, outer = (
                 parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
             )
-            widths = self._width[:, None] * self._width
-            usable = np.isfinite(objective + (inner + outer).sum((1, 2)))
+            usable = np.isfinite(objective + gradient.sum(1) + (inner + outer).sum((1, 2)))
             return Model(
                 np.where(usable, objective, np.inf),
                 gradient * self._width,
-                inner * widths,
-                outer * widths,
+                inner * self._areas,
+                outer * self._areas,
             )
 
     def _batches(self, count: int) -> Iterator[slice]:
@@ -124,7 +124,7 @@ class Problem:
         leaves, p = self._trace(points)
         r, slopes = _linearised(self._residual(p), leaves, len(points), self.rows)
         kind, delta = self.objective.kind, self.objective.delta
-        clipped = np.clip(r, -delta, delta) if kind == "huber" else r
+        clipped = np.minimum(np.maximum(r, -delta), delta) if kind == "huber" else r
         if kind == "huber":
             scaled = weights
         else:  # a sum of squares, or the papers' mean, in place of half their sum
@@ -157,7 +157,8 @@ class Problem:
         return np.log(loss) - self._log_loss
 
     def _moved(self, points: Array) -> Array:
-        return np.asarray(np.clip(self._origin + points * self._width, *self._limits))
+        low, high = self._limits  # rounding must not carry a value past its bound
+        return np.asarray(np.minimum(np.maximum(self._origin + points * self._width, low), high))
 
     def _decode(self, moved: Sequence[Any]) -> Values:
         return _Decoded(self.fixed, {q.name: (q, v) for q, v in zip(self.free, moved, strict=True)})

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exposure.errors import ExposureError
+
 from ..laws.law import Law, Runs
 
 
@@ -34,12 +36,12 @@ class Fit:
 
     def predict(self, columns: Mapping[str, Any]) -> NDArray[np.float64]:
         """The mean law, in the units of `rows`. Columns are numbers or arrays that broadcast."""
-        runs, shape = _flattened(columns)
+        runs, shape = self._flattened(columns)
         return np.reshape(self.law.predict(self.params, runs), shape)
 
     def predict_draws(self, columns: Mapping[str, Any]) -> NDArray[np.float64]:
         """Like `predict`, with a first axis over the bootstrap draws."""
-        runs, shape = _flattened(columns)
+        runs, shape = self._flattened(columns)
         drawn = {name: values[:, None] for name, values in self.draws.items()}
         return np.reshape(self.law.predict(self.params | drawn, runs), (-1, *shape))
 
@@ -66,10 +68,11 @@ class Fit:
 
         return load(path, law)
 
-
-def _flattened(columns: Mapping[str, Any]) -> tuple[Runs, tuple[int, ...]]:
-    names = list(columns)
-    arrays = np.broadcast_arrays(*(np.asarray(columns[name]) for name in names))
-    # Products of integer counts would overflow.
-    flat = [a.ravel().astype(float) if a.dtype.kind in "iuf" else a.ravel() for a in arrays]
-    return dict(zip(names, flat, strict=True)), arrays[0].shape
+    def _flattened(self, columns: Mapping[str, Any]) -> tuple[Runs, tuple[int, ...]]:
+        if missing := [name for name in self.law.columns if name not in columns]:
+            raise ExposureError(f"The {self.law.name} law also needs {', '.join(missing)}.")
+        names = [name for name in self.law.needs() if name in columns]
+        arrays = np.broadcast_arrays(
+            *(np.asarray(columns[n], object if n == "multiplicity" else float) for n in names)
+        )
+        return {n: array.ravel() for n, array in zip(names, arrays, strict=True)}, arrays[0].shape

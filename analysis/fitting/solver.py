@@ -6,8 +6,11 @@ import numpy as np
 
 from .problem import Array, Model, Problem
 
-_FIRST_DAMPING, _LEAST_DAMPING = 1e-2, 1e-14
-_CHANGES = np.array([5.0, 2.0, 1.0, 0.2])
+_FIRST_DAMPING, _LEAST_DAMPING = 3e-4, 1e-14
+# By the share of its promised gain that a step delivered: what happens to damping and caution.
+_SHARES = np.array([0.0, 0.2, 0.6, 0.9, 1.3])
+_DAMPING = np.array([3.0, 1.5, 0.7, 0.3, 0.3, 0.3])
+_CAUTION = np.array([3.0, 1.5, 1.5, 1.5, 0.6, 0.25])
 # An objective this small is rounding error: the law fits exactly.
 _EXACT = 1e-24
 _RACE_EVERY = 10
@@ -41,32 +44,34 @@ def descend(
     here = np.clip(points, problem.low, problem.high)
     model = problem.model(here, weights)
     ends = Ends(here.copy(), model.objective.copy(), np.zeros(count, bool))
-    active, keep = np.arange(count), np.isfinite(model.objective)
-    damping, caution = np.full(count, _FIRST_DAMPING), np.ones(count)
+    active = np.flatnonzero(np.isfinite(model.objective))
+    here, model = here[active], Model(*(m[active] for m in model))
+    damping, caution = np.full(len(active), _FIRST_DAMPING), np.ones(len(active))
     earlier = ends.objective.copy()
     for step in range(1, steps + 1):
-        if not keep.all():
-            active, here, weights = active[keep], here[keep], weights[keep]
-            damping, caution, model = damping[keep], caution[keep], Model(*(m[keep] for m in model))
-        if not len(active):
-            break
         trial, promised = _propose(problem, here, model, damping, caution)
-        tried = problem.model(trial, weights)
-        gain = model.objective - tried.objective
-        better = gain > 0
-        here = np.where(better[:, None], trial, here)
-        for old, new in zip(model, tried, strict=True):
-            old[better] = new[better]
-        # Bolder where the model kept its promise, and more careful where it did not.
-        change = _CHANGES[better * (1 + (gain > 0.2 * promised) + (gain > 0.6 * promised))]
-        damping = np.maximum(damping * change, _LEAST_DAMPING)
-        caution = np.clip(caution * change, 1e-3, 1.0)
         keep = abs(promised) > tolerance * model.objective + _EXACT
-        ends.points[active], ends.objective[active] = here, model.objective
         ends.converged[active] = ~keep
         if races is not None and step % _RACE_EVERY == 0:
             keep &= ~_hopeless(ends.objective, earlier, races, lead, steps - step)[active]
             earlier = ends.objective.copy()
+        if not keep.all():
+            active, here, trial, promised, damping, caution = (
+                column[keep] for column in (active, here, trial, promised, damping, caution)
+            )
+            model = Model(*(m[keep] for m in model))
+        if not len(active):
+            break
+        tried = problem.model(trial, weights[active])
+        gain = np.maximum(model.objective - tried.objective, 0.0)
+        if len(worse := np.flatnonzero(gain == 0)):
+            for old, new in zip((here, *model), (trial, *tried), strict=True):
+                new[worse] = old[worse]
+        here, model = trial, tried
+        ends.points[active], ends.objective[active] = here, model.objective
+        outcome = np.searchsorted(_SHARES, gain / abs(promised))
+        damping = np.maximum(damping * _DAMPING[outcome], _LEAST_DAMPING)
+        caution = np.minimum(np.maximum(caution * _CAUTION[outcome], 1e-3), 1.0)
     return ends
 
 
@@ -82,7 +87,7 @@ def _propose(
     """The next points, and the gains that the quadratic model promises there.
 
     Huber's loss has no curvature beyond delta. Reweighting lends it some, which is safe but
-    slow, so `caution` takes less of it for as long as the steps succeed.
+    slow, so `caution` takes less of it for as long as steps gain more than was promised.
     """
     gradient, movable = free_gradient(problem, here, model.gradient)
     curvature = model.inner + caution[:, None, None] * model.outer
@@ -91,7 +96,7 @@ def _propose(
     diagonal += (damping * diagonal.sum(1) + 1e-200)[:, None]
     move = np.linalg.solve(system, -gradient[:, :, None])[:, :, 0]
     move /= np.maximum(abs(move).max(1, keepdims=True, initial=0.0), 1.0)
-    trial = np.clip(here + move, problem.low, problem.high)
+    trial = np.minimum(np.maximum(here + move, problem.low), problem.high)
     move = trial - here
     slope = gradient + 0.5 * np.einsum("bjk,bk->bj", curvature, move)
     return trial, -np.einsum("bj,bj->b", slope, move)

@@ -43,7 +43,7 @@ class Chinchilla(Law):
 
     name = "chinchilla"
     variants: ClassVar = {"exponents": ("free", "tied")}
-    starts = 16
+    starts = 8
     exponents: str = "free"
 
     @property
