@@ -169,11 +169,19 @@ def test_seeds_and_forks_stay_together_and_experiments_apart(tmp_path):
     train(tmp_path / "deep" / "grandchild", [10, 11], parent=(fork, 3), config={"cooldown": 2})
     train(tmp_path / "faster", range(4), **config(1, lr=0.2))
     train(tmp_path / "larger", range(4), n_params=2000, **config(1))
-    train(tmp_path / "longer", range(8), **config(1))
+    train(tmp_path / "longer", range(8), {7: 3.0}, **config(1))
+    train(tmp_path / "longest", range(12), **config(1))
     train(tmp_path / "repeated", [0, 1] * 2, **config(1))
     rows, _ = table([tmp_path, parent])
     family = ["fork", "grandchild", "seed1", "seed2"]
-    assert partition(rows) == [["faster"], family, ["larger"], ["longer"], ["repeated"]]
+    assert partition(rows) == [
+        ["faster"],
+        family,
+        ["larger"],
+        ["longer"],
+        ["longest"],
+        ["repeated"],
+    ]
     assert [found["D_total"] for found in rows[:2]] == [30, 50]
 
     table(parent, tmp_path / "parent.csv")
@@ -186,8 +194,9 @@ def test_seeds_and_forks_stay_together_and_experiments_apart(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "is_shared"),
     [
+        *[(key, True) for key in ("per_device_train_batch_size", "output_dim", "train_file")],
         *[(key, False) for key in ("data_seed", "runName", "out", "name", "wandb.project")],
-        *[(key, False) for key in ("trainer.save_dir", "cache_dir", "run.id", "local_rank")],
+        *[(key, False) for key in ("trainer.output_dir", "cache_dir", "run.id", "local_rank")],
         *[
             (key, True)
             for key in ("lr", "data_dir", "model.name", "run.lr", "lora_rank", "dropout")

@@ -81,9 +81,9 @@ def read_run(path: RunPath, scope: Scope, kind: str, eval_name: str | None) -> t
     ending = {
         "unfinished": not progress["closed"] and not is_checkpoint,
         "mid_schedule": is_checkpoint or progress["reached"] < planned,
-        "early_eval": kind == "final" and step < last,
     }
     flags = ending | {
+        "early_eval": kind == "final" and step < last,
         "no_eval": kind != "train" and not evals,
         "diverged": bool(evals) and row["final_loss"] is None,
         "evals_disagree": points.get(kind, {}).get("disagrees"),

@@ -14,11 +14,11 @@ _LENGTHS = (
 )
 # Words of keys that tell one launch from another, and do not change what is trained.
 _PER_RUN = re.compile(
-    r"\b(seeds?|replicate?|trial|run|job|out|output|outdir|save|log|logs|logging|logdir|ckpt|"
-    r"checkpoints?|resume|wandb|mlflow|tensorboard|slurm|host|hostname|port|device|gpus?|workers|"
-    r"timestamp|date|notes?|tags?|comment|description|uuid)\b|^((local|global|node) )?rank$"
+    r"\b(seeds?|replicate?|trial|run|job|outdir|save|logs?|logging|logdir|ckpt|checkpoints?|resume|"
+    r"wandb|mlflow|tensorboard|slurm|host|hostname|port|workers|timestamp|date|notes?|tags?|comment|"
+    r"description|uuid)\b|^(out|output|device|gpu|((local|global|node) )?rank)$"
 )
-_PLACE = re.compile(r"\b(dir|directory|folder|path)\b")
+_PLACE = re.compile(r"\b(dir|directory|folder|path|file)\b")
 _INPUT = re.compile(r"data|corpus|train|model|tokenizer|init|pretrained")
 _LABELS = ("name", "id", "exp", "expname", "experiment", "experimentname", "experimentid")
 
@@ -43,7 +43,9 @@ def recipe(config: Mapping[str, Any]) -> list[tuple[tuple[str, ...], Any]]:
 
 def _is_per_run(keys: tuple[str, ...]) -> bool:
     phrases = [re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", key).lower() for key in keys]
-    is_output = _PLACE.search(phrases[-1]) and not _INPUT.search(" ".join(phrases))
+    is_output = _PLACE.search(phrases[-1]) and (
+        phrases[-1].startswith("out") or not _INPUT.search(" ".join(phrases))
+    )
     # `run` may be a section that holds every setting, so a section is not judged by that word.
     words = [*(phrase for phrase in phrases[:-1] if phrase != "run"), phrases[-1]]
     is_label = plain(keys[-1]) in _LABELS and keys[:-1] in ((), ("run",), ("experiment",))
