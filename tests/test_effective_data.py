@@ -7,7 +7,7 @@ import torch
 
 from exposure import Recorder
 from exposure.analysis import audit
-from exposure.analysis.laws.effective import marginal_value, worth
+from exposure.analysis.laws.effective import elasticity, marginal_value, worth
 
 
 @pytest.mark.parametrize(
@@ -16,6 +16,20 @@ from exposure.analysis.laws.effective import marginal_value, worth
 def test_worked_figures(epochs, ratio, marginal):
     assert round(worth(epochs, 15.3878), 2) == ratio
     assert round(marginal_value(epochs, 15.3878), 3) == marginal
+
+
+def test_each_model():
+    q = 3 / (1 + 3)
+    assert worth(4, 3, "geometric") == pytest.approx(1 + q + q**2 + q**3)
+    assert (worth(4.0, 3, "fresh"), worth(4.0, 3, "cap"), worth(4.0, math.inf, "cap")) == (4, 1, 1)
+    for model in ("exponential", "geometric"):
+        assert worth(7.5, math.inf, model) == 7.5
+        assert worth(7.5, 1e15, model) == pytest.approx(7.5, rel=1e-12)
+
+
+def test_the_elasticity_is_the_slope_in_logs():
+    slope = math.log(worth(10.0001, 15) / worth(9.9999, 15)) / math.log(10.0001 / 9.9999)
+    assert elasticity(10, 15) == pytest.approx(slope)
 
 
 def record_units(run, units):
