@@ -54,7 +54,7 @@ def test_the_summary_and_sql_name_sources_and_documents(run, mixture):
     lines = [line.split() for line in cli("audit", run).stdout.splitlines()]
     tokens = size(mixture["books"])
     books = next(line for line in lines if line[:1] == ["books"])
-    assert (books[1], *books[3:]) == (f"{3 * tokens:,}", f"{tokens:,}", "3.00", "100.0%")
+    assert (books[1], *books[3:6]) == (f"{3 * tokens:,}", f"{tokens:,}", "3.00", "100.0%")
     query = "SELECT name, source, copies, max_multiplicity FROM units WHERE unit = 102"
     assert list(sql(run, query).to_pylist()[0].values()) == ["books#2", "books", 1, 3]
 

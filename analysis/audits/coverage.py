@@ -18,8 +18,8 @@ from .database import BASES, RunDatabase
 
 # A range's grade rides in the low bits of its ends, so that one sweep also gives the bounds.
 CERTAIN, INFERRED, GUESSED, SETTLED = range(4)  # SETTLED counts only in the bounds
-_GRADE_BITS = 2
-_GRADE = (1 << _GRADE_BITS) - 1
+GRADE_BITS = 2
+_GRADE = (1 << GRADE_BITS) - 1
 _UNIT_COLUMNS = ["unit", "tokens", "unique_tokens", "max_multiplicity"]
 _BOUND_COLUMNS = ["unique_certain", "unique_with_inferred"]
 
@@ -78,9 +78,9 @@ def _ranges(run: RunDatabase, with_settled: bool, label: str, basis: str = "") -
 
 def cover(units: Array, starts: Array, stops: Array, grades: Array, labels: Array) -> Coverage:
     """`starts` and `stops` are used as scratch space. A unit keeps the label of its last range."""
-    numbers, ids = _number(units)
-    origins, ends, labels = _lay_out(numbers, starts, stops, grades, labels, len(ids))
-    if len(ends) and not 0 <= ends.min() <= ends.max() < 1 << 63 - _GRADE_BITS:
+    numbers, ids = number_units(units)
+    origins, ends, labels = lay_out(numbers, starts, stops, grades, labels, len(ids))
+    if len(ends) and not 0 <= ends.min() <= ends.max() < 1 << 63 - GRADE_BITS:
         raise ExposureError(
             "The units' ranges together stretch over more than 2**61 positions. "
             "Declare positions from the start of each unit."
@@ -94,7 +94,7 @@ def cover(units: Array, starts: Array, stops: Array, grades: Array, labels: Arra
     )
 
 
-def _number(units: Array) -> tuple[Array, Array]:
+def number_units(units: Array) -> tuple[Array, Array]:
     """A small number for each range's unit, and the unit that each number stands for."""
     if len(units) and int(units.max()) - int(units.min()) < 2 * len(units):
         return units - units.min(), np.arange(units.max() - units.min() + 1) + units.min()
@@ -103,7 +103,7 @@ def _number(units: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _lay_out(
+def lay_out(
     numbers: Array, starts: Array, stops: Array, grades: Array, labels: Array, count: int
 ) -> tuple[Array, Array, Array]:
     """Move the ranges onto the line. Returns each unit's position 0 there, its end and label."""
@@ -120,8 +120,8 @@ def _lay_out(
         end += max(extents[number, 1] - extents[number, 0], 0) + 1  # a gap, so units never touch
         ends[number] = end
     for i, number in enumerate(numbers):
-        starts[i] = (starts[i] + origins[number]) << _GRADE_BITS | grades[i]
-        stops[i] = (stops[i] + origins[number]) << _GRADE_BITS | grades[i]
+        starts[i] = (starts[i] + origins[number]) << GRADE_BITS | grades[i]
+        stops[i] = (stops[i] + origins[number]) << GRADE_BITS | grades[i]
     return origins, ends, extents[:, 2].copy()
 
 
@@ -138,7 +138,7 @@ def _sweep(
     while closed < size:
         opens = opened < size and starts[opened] <= stops[closed]
         edge = starts[opened] if opens else stops[closed]
-        position, grade, change = edge >> _GRADE_BITS, edge & _GRADE, 2 * opens - 1
+        position, grade, change = edge >> GRADE_BITS, edge & _GRADE, 2 * opens - 1
         if position > since and (trained or inferred):
             while ends[number] <= since:
                 number += 1

@@ -112,7 +112,7 @@ class Draws:
         return {
             "first_step": int(steps[0]),
             "last_step": int(steps[-1]),
-            "steps": int(np.count_nonzero(np.diff(steps))) + 1,
+            "steps": int(np.count_nonzero(np.diff(steps))) + 1 if self.frame.rate == 1 else None,
             "ranks": np.unique(self.rank[chosen]).tolist(),
             "tokens": tokens,
             "share": tokens / self.frame.total,

@@ -20,8 +20,8 @@ def corpus_duplicates(repeats: Repeats, shape: str) -> Iterator[Finding]:
     elif seen is not None and shape == "duplicates" and repeats.may_be_the_datas(shape):
         tokens, evidence = repeats.rounds.tokens_beyond(1), {}
         message = (
-            f"{tokens:,} tokens are repeats with no pattern to them, as duplicates in the data are. "
-            "Only a corpus can tell those from sampling with replacement."
+            f"{tokens:,} tokens are repeats with no pattern to them, as duplicates in the data "
+            "are. Only a corpus can tell those from sampling with replacement."
         )
     else:
         return

@@ -21,6 +21,7 @@ MOST_DRAWS = 400_000
 
 _STEPS = """
 SELECT step, max(micro_batches)::BIGINT AS batches, max(rank) + 1 AS ranks,
+       sum(tokens)::BIGINT AS tokens,
        max((tokens + padding_tokens) // greatest(sequences, 1))::BIGINT AS width
 FROM steps GROUP BY step ORDER BY step
 """
@@ -104,16 +105,19 @@ def _arrange(
         rate=rate,
         lost_tokens=lost,
     )
-    scale = counts["D_total"] / live["tokens"].sum()
+    # A draw stands for the tokens of its step that have no key of their own.
+    in_step = np.searchsorted(steps["step"], live["step"])
+    scale = steps["tokens"][in_step] / np.bincount(in_step, live["tokens"])[in_step].clip(1)
+    scale *= counts["D_total"] / np.dot(scale, live["tokens"])
     unplaced = counts.get("unplaced_tokens", 0) / counts["D_total"]
     frame = replace(
-        frame, sampled=bool(scale != 1), unread=1 - kept.sum() / is_live.sum() + unplaced
+        frame, sampled=bool((scale != 1).any()), unread=1 - kept.sum() / is_live.sum() + unplaced
     )
     batches_before = np.cumsum(steps["batches"]) - steps["batches"]
     draws = Draws(
         key=keys[kept],
         step=live["step"],
-        batch=batches_before[np.searchsorted(steps["step"], live["step"])] + live["micro_batch"],
+        batch=batches_before[in_step] + live["micro_batch"],
         rank=live["rank"],
         row=live["row"],
         tokens=live["tokens"] * scale,

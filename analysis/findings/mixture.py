@@ -41,7 +41,7 @@ def mixture_findings(
             yield finding(
                 "mixture_drift",
                 "warning",
-                f"The declared weights changed when the run resumed at step {steps['first_step']:,}.",
+                f"The declared weights changed on resuming, at step {steps['first_step']:,}.",
                 "If that was not meant, restore them. A loader that seeks by the number of samples "
                 "also loses its place in each source when they change.",
                 likely_cause="The configuration was edited between launches.",

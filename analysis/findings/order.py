@@ -50,8 +50,8 @@ def same_order(draws: Draws) -> Iterator[Finding]:
         "warning" if draws.is_in_corpus_order else "error",
         f"From step {evidence['first_step']:,}, the data came in the same order as in the pass "
         "before.",
-        "Shuffle anew for each pass: call set_epoch(epoch) on the sampler or dataset, in a way that "
-        "reaches the workers. If the order is meant to be fixed, declare fixed-order.",
+        "Shuffle anew for each pass: call set_epoch(epoch) on the sampler or dataset, in a way "
+        "that reaches the workers. If a fixed order is meant, declare fixed-order.",
         likely_cause=cause,
         **evidence,
     )

@@ -192,7 +192,7 @@ def skips(found: Sequence[Join], has_passes: bool) -> Iterator[Finding]:
             f"At {join.where}, the loader passed over about {tokens:,} tokens that were next in "
             "line.",
             _CURE,
-            likely_cause="Its position was saved with batches fetched ahead, or was skipped to twice.",
+            likely_cause="Its saved position counts batches fetched ahead, or it skipped twice.",
             resume_step=join.resume.step,
             **dict.fromkeys(("first_step", "last_step"), int(draws.step[join.at])),
             ranks=np.unique(draws.rank[join.at : join.stop]).tolist(),

@@ -80,9 +80,7 @@ def hot_finding(
         what = f"The source {subset.source} ({what})"
     elif subset.units is not None:
         what = f"{subset.units:,} documents ({what})"
-    cause = (
-        "A small source is cycled to keep up its weight, as by stopping_strategy='all_exhausted'"
-    )
+    cause = "Sampling weights favour it, or a small source is cycled until the others run out"
     cause += "." if draws.frame.knows_copies else ", or the data holds these texts many times."
     evidence = draws.evidence(is_hot) if is_hot.any() else {}
     tokens = round(subset.repeats * subset.unique_tokens)

@@ -62,7 +62,7 @@ def never_seen(
     bad_resume: bool,
     was_due: bool,
 ) -> Finding | None:
-    """`draws` are without the repeats that faults explain. `was_due`: the user declared a whole pass or more, and the run is over."""
+    """`draws` lack the repeats that faults explain. `was_due`: a whole pass was declared."""
     summary, ranks = seen.holdings.summary, draws.frame.ranks
     assert summary is not None
     trained = seen.by_source(seen.units("tokens"))

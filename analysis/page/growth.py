@@ -7,7 +7,7 @@ import numpy as np
 from exposure.kernels import Array, kernel
 
 from ..audits.counts import work
-from ..audits.coverage import _GRADE_BITS, _lay_out, _number
+from ..audits.coverage import GRADE_BITS, lay_out, number_units
 from ..audits.database import BASES, RunDatabase
 from ..audits.result import Audit
 from ..passages.estimate import estimate
@@ -30,16 +30,16 @@ class Growth(NamedTuple):
 def counted_growth(run: RunDatabase) -> Growth:
     query = f"SELECT unit, start, stop, step FROM {BASES[run.scope.basis]} WHERE unit IS NOT NULL"
     units, starts, stops, steps = map(np.asarray, run.db.execute(query).fetchnumpy().values())
-    numbers, ids = _number(units)
+    numbers, ids = number_units(units)
     blank = np.zeros(len(units), np.int8), np.zeros(len(units), np.int32)
-    _lay_out(numbers, starts, stops, *blank, len(ids))
+    lay_out(numbers, starts, stops, *blank, len(ids))
     # A range's point rides in the low bits of its ends, where the coverage kernel has its grade.
-    bits = min(_POINT_BITS, _GRADE_BITS + 63 - int(stops.max()).bit_length())
+    bits = min(_POINT_BITS, GRADE_BITS + 63 - int(stops.max()).bit_length())
     before, points = _points(run, 1 << bits)
     reached = np.searchsorted(points[:-1], steps)
-    attributed = np.bincount(reached, (stops - starts) >> _GRADE_BITS, len(points))
+    attributed = np.bincount(reached, (stops - starts) >> GRADE_BITS, len(points))
     for ends in (starts, stops):
-        ends <<= bits - _GRADE_BITS
+        ends <<= bits - GRADE_BITS
         ends |= reached
         ends.sort()
     unique = _first_seen(starts, stops, bits)[: len(points)]

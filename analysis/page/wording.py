@@ -122,8 +122,6 @@ def _evidence(item: Finding, things: str) -> str:
         parts.append(f"{about}{percent(share)} of the {things}")
     if wasted := item.get("wasted_share"):
         parts.append(f"{about}{percent(wasted)} of compute wasted")
-    if about:
-        parts.append("scaled up from a sample")
     return "; ".join(filter(None, parts))
 
 

@@ -22,7 +22,9 @@ from .options import (
     Expect,
     Json,
     NameColumn,
+    Preset,
     ResumeStep,
+    RStar,
     Run,
     SourceColumn,
     Split,
@@ -99,13 +101,8 @@ def audit(
     run: Run,
     until_step: UntilStep = None,
     basis: Basis = "input",
-    preset: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Effective data under a published R*: muennighoff2023."),
-    ] = None,
-    r_star: Annotated[
-        float | None, typer.Option(metavar="R", help="Effective data under your own R*.")
-    ] = None,
+    preset: Preset = None,
+    r_star: RStar = None,
     manifest: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the manifest: .yaml or .json.")
     ] = None,
@@ -114,7 +111,7 @@ def audit(
     check: Annotated[bool, typer.Option("--check", help="Exit 1 on an error finding.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Count total, unique and repeated tokens."""
+    """Count total, unique and repeated tokens, and name the loader's faults."""
     from exposure import analysis
 
     from .summary import print_audit
@@ -170,7 +167,7 @@ def demo(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Train a small language model on Python's own library, offline, and audit the run."""
+    """Train two small models, one on a faulty loader, offline. Audit and report both."""
     from .demo import run_demo
 
     run_demo(output, as_json)

@@ -23,6 +23,10 @@ ResumeStep = Annotated[
         "[ATTEMPT=]N", "The step from which an attempt with no cursor began; 0 for a fresh start."
     ),
 ]
+Preset = Annotated[
+    str | None, named("NAME", "Effective data under a published R*: muennighoff2023.")
+]
+RStar = Annotated[float | None, named("R", "Effective data under your own R*.")]
 Expect = Annotated[
     list[str] | None,
     named(
