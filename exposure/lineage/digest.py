@@ -57,7 +57,7 @@ class Digest:
     segments: Pieces | None = None
     drawn: Drawn | None = None
     heldout_matches: Columns | None = None
-    label_counts: Counter[str] | None = None
+    label_counts: tuple[int, ...] | None = None
     error: Exception | None = None  # why the batch, or only its spans, could not be read
 
     @classmethod

@@ -1,7 +1,5 @@
 """What a next-token loss was never shown: the EOS, or any token of an example."""
 
-from collections import Counter
-
 from ..kernels import ABSENT, Array, kernel
 from .batch import Layout, TokenBatch
 from .pieces import Pieces
@@ -17,8 +15,8 @@ class LabelCounter:
 
     def count(
         self, batch: TokenBatch, labels: Array, layout: Layout, segments: Pieces, verdicts: Array
-    ) -> Counter[str]:
-        """By the names in schema.LABEL_COUNTS."""
+    ) -> tuple[int, ...]:
+        """In the order of schema.LABEL_COUNTS."""
         mask = ABSENT if batch.attention_mask is None else batch.attention_mask
         padded, closed, padding_id = _closed_by_padding(batch.ids, mask)
         self._padded, self._closed = self._padded + padded, self._closed + closed
@@ -28,17 +26,8 @@ class LabelCounter:
         elif closed:
             self._eos_id = padding_id
         first = int(layout == Layout.UNSHIFTED)
-        eos_rows, eos_targets = _eos(batch.ids, labels, first, batch.fed + first, self._eos_id)
-        examples, untargeted, tokens = _untargeted(
-            segments.row, segments.length, segments.target_counts, verdicts
-        )
-        return Counter(
-            eos_rows=eos_rows,
-            eos_targets=eos_targets,
-            examples=examples,
-            untargeted=untargeted,
-            untargeted_tokens=tokens,
-        )
+        eos = _eos(batch.ids, labels, first, batch.fed + first, self._eos_id)
+        return eos + _untargeted(segments.row, segments.length, segments.target_counts, verdicts)
 
 
 @kernel

@@ -86,7 +86,7 @@ class StepLog:
         self._sketch.add(update.step, [digest.drawn for digest in applied])
         self.live.add(applied)
         if labelled := [d.label_counts for d in applied if d.label_counts is not None]:
-            sums = {name: sum(counts[name] for counts in labelled) for name in LABEL_COUNTS}
+            sums = dict(zip(LABEL_COUNTS, map(sum, zip(*labelled, strict=True)), strict=True))
             self._rows["label_counts"].append({"step": update.step, **self._who(), **sums})
         for number, digest in enumerate(outcome.digests):
             for table, pieces in (("spans", digest.spans), ("segments", digest.segments)):
