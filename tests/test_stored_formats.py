@@ -60,7 +60,9 @@ def test_format_1(tmp_path):
     shutil.unpack_archive(REPOSITORY / "tests" / "samples" / "format1.zip", tmp_path)
     result, short = audit(tmp_path / "run"), sum(map(len, DOCUMENTS[:8]))
     assert result.multiplicity == {1: SIZE - short, 2: short}
-    assert (result.rolled_back_tokens, result.findings) == (SIZE - short, [])
+    assert result.rolled_back_tokens == SIZE - short
+    # Its second attempt began the rows again.
+    assert [(f["code"], f["tokens"]) for f in result.findings] == [("resume_replay", short)]
     assert (result.sources["short"]["epochs"], result.coverage) == (2.0, 1.0)
     assert column(tmp_path / "run", "SELECT name FROM units WHERE copies = 2") == ["long#7"]
 
