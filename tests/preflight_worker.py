@@ -48,6 +48,8 @@ def forked_workers():
 
 
 def spawned_worker():
+    if dist.get_rank() == 0:  # one is enough, as each imports torch
+        return batched(Stream(place_in_group))
     options = {"multiprocessing_context": "spawn", "persistent_workers": True}
     return batched(Stream(place_in_spawned_worker), num_workers=1, **options)
 

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from .ranks import MOST_AT_ONCE, Link
 
 _BACKEND = "preflight"
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Any] = {
     "SUM": torch.add,
     "PRODUCT": torch.mul,
     "MIN": torch.minimum,
@@ -28,7 +28,8 @@ def join_group(link: Link, world_size: int) -> None:
         return _Group(rank, size, link, calls)
 
     dist.Backend.register_backend(_BACKEND, create, devices=["cpu"])
-    dist.init_process_group(_BACKEND, store=dist.HashStore(), rank=link.rank, world_size=world_size)
+    store = torch._C._distributed_c10d.HashStore()
+    dist.init_process_group(_BACKEND, store=store, rank=link.rank, world_size=world_size)
     new_group = dist.new_group
 
     def simulated_group(ranks: Any = None, *_: Any, **__: Any) -> Any:
@@ -48,7 +49,7 @@ class _Finished:
 
 class _Group(dist.ProcessGroup):
     def __init__(self, rank: int, size: int, link: Link, calls: Counter[tuple[int, ...]]) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg,arg-type]
+        super().__init__(rank, size)  # type: ignore[call-arg]
         self._link, self._calls = link, calls
         for name in dir(dist.ProcessGroup):
             if _UNSIMULATED.match(name):
@@ -62,13 +63,13 @@ class _Group(dist.ProcessGroup):
             tensor.copy_(*self._exchange("broadcast", tensor, [root], offers=False))
         return _Finished()
 
-    def allgather(self, outputs: Any, inputs: Any, options: Any = None) -> Any:  # type: ignore[override]
+    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         for output, part in zip(outputs[0], self._from_all("all_gather", inputs[0]), strict=True):
             output.copy_(part)
         return _Finished()
 
-    def all_gather_single(self, output: Any, tensor: Any, options: Any = None) -> Any:
-        output.copy_(torch.stack(self._from_all("all_gather", tensor)).view_as(output))
+    def all_gather_single(self, output: Any, input: Any, opts: Any = None) -> Any:
+        output.copy_(torch.stack(self._from_all("all_gather", input)).view_as(output))
         return _Finished()
 
     _allgather_base = all_gather_single
@@ -80,7 +81,7 @@ class _Group(dist.ProcessGroup):
         tensor.copy_(functools.reduce(_REDUCTIONS[name], self._from_all(name, tensor)))
         return _Finished()
 
-    def barrier(self, opts: Any = None) -> Any:  # type: ignore[override]
+    def barrier(self, opts: Any = None) -> Any:
         # In a large group only the usual reason for a barrier is served: rank 0 prepares the data.
         awaited = range(self.size() if self.size() <= MOST_AT_ONCE else 1)
         self._exchange("barrier", torch.zeros(1), awaited)

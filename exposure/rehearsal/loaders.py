@@ -64,8 +64,11 @@ def with_set_epoch(loader: Any) -> list[Any]:
 
 def stateful_part(loader: Any) -> Any:
     """The outermost that can save and load its position, or None."""
-    methods = ("state_dict", "load_state_dict")
-    return next((p for p in parts(loader) if all(hasattr(p, name) for name in methods)), None)
+    for part in parts(loader):
+        works = getattr(part, "use_stateful_dataloader", True)  # Accelerate's have them regardless
+        if works and hasattr(part, "state_dict") and hasattr(part, "load_state_dict"):
+            return part
+    return None
 
 
 def part_with_a_rank(loader: Any) -> Any:

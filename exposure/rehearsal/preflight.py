@@ -96,8 +96,8 @@ class _Rehearsal:
         columns = manifest_columns({}, {}, None, options.pop("config", None))
         self._config = json.loads(columns["config"])
         corpus = open_corpus(options.get("corpus"), folder, options.get("eos_id"))
-        self._options = options | {"corpus": corpus}
-        self._warnings: dict[tuple[bool, str], None] = {}
+        self._options: dict[str, Any] = options | {"corpus": corpus}
+        self._warnings: dict[tuple[type[Warning], str], None] = {}
         # Checks the options, and loads the kernels once for all ranks.
         with tempfile.TemporaryDirectory() as scratch:
             Recorder(scratch, **self._options).close()
@@ -112,11 +112,9 @@ class _Rehearsal:
                     "Pass an earlier step, or more epochs."
                 )
             outcomes = self._attempt("resumed", [outcome.checkpoint for outcome in first])
-        for is_ours, text in self._warnings:
-            if is_ours:
-                warn(text.removeprefix("exposure: "))
-            else:
-                warnings.warn(text, stacklevel=3)
+        for category, text in self._warnings:
+            with suppress(category):  # under `-W error`, which must not cost the ledger
+                warnings.warn(text, category, stacklevel=3)
         if any(outcome.last_step != plan.steps for outcome in outcomes):
             pairs = zip(first, outcomes, strict=True)
             self._tell_if_uneven([a.pass_lengths | b.pass_lengths for a, b in pairs], outcomes)

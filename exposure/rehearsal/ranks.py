@@ -13,6 +13,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -71,7 +72,7 @@ class _Running:
 
 
 class Ranks(Generic[Result]):
-    """One launch. `warnings` gathers the ranks': whether each is this package's, and its text."""
+    """One launch. `warnings` gathers the ranks' own, each once."""
 
     def __init__(
         self,
@@ -79,7 +80,7 @@ class Ranks(Generic[Result]):
         world_size: int,
         show: Callable[[int, int, int | None], None],
     ) -> None:
-        self.warnings: dict[tuple[bool, str], None] = {}
+        self.warnings: dict[tuple[type[Warning], str], None] = {}
         self._work, self._world_size, self._show = work, world_size, show
         self._running: dict[Any, _Running] = {}
         self._results: dict[int, Result] = {}
@@ -168,7 +169,8 @@ class Ranks(Generic[Result]):
                 for rank in ranks:
                     start, size = self._offers[call, rank]
                     offers.seek(start)
-                    connection.send_bytes(offers.read(size))
+                    with suppress(ConnectionError):  # it died, as `_receive` will say
+                        connection.send_bytes(offers.read(size))
 
     def _end(self, connection: Connection) -> None:
         process = self._running.pop(connection).process
@@ -194,5 +196,10 @@ def _serve(work: Callable[[Link], Any], link: Link) -> None:
             message = f"The loader failed on rank {link.rank} with {cause} (traceback above)."
             link.send("failed", message, traceback.format_exc())
         else:
-            warned = [(w.category is ExposureWarning, str(w.message)) for w in caught]
+            warned = [(_known(w.category), str(w.message)) for w in caught]
             link.send("done", result, warned)
+
+
+def _known(category: type[Warning]) -> type[Warning]:
+    """The nearest that the caller is sure to have imported."""
+    return next(c for c in category.__mro__ if c is ExposureWarning or c.__module__ == "builtins")

@@ -6,7 +6,7 @@ did not is different each time. Treating either as the other would hide a fault 
 
 import random
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -24,10 +24,10 @@ class Seeds:
 
     @classmethod
     def of_caller(cls) -> "Seeds":
-        state = random.getstate()
+        state, numpy_random = random.getstate(), cast(Any, np.random)
         found = {
             "torch": torch.initial_seed() < 1 << 44,  # left alone, it is 64 random bits
-            "numpy": np.random.get_bit_generator()._seed_seq is None,  # seeding drops it
+            "numpy": numpy_random.get_bit_generator()._seed_seq is None,  # seeding drops it
             "random": _grew_from_a_seed(np.array(state[1][:_WORDS], np.uint32)),
         }
         return cls(tuple(name for name, seeded in found.items() if seeded), state)
@@ -43,7 +43,7 @@ class Seeds:
 
 def _grew_from_a_seed(state: Array) -> bool:
     """`random` keeps no note of its seed, so the generator is run backwards to look for one."""
-    start = np.array(np.random.RandomState(19650218).get_state()[1][:16], np.uint32)
+    start = np.random.RandomState(19650218).get_state(legacy=False)["state"]["key"][:16]
     for _ in range(_MOST_TWISTS):
         if _has_short_key(state[:16], start):
             return True
