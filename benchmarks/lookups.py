@@ -112,7 +112,7 @@ def measure(run: Path) -> None:
         "find, text that is not there": ("find", [text[::-1]], {}, [text[::-1]]),
         "find --document": ("find", [], {"document": piece["name"]}, ["--document", piece["name"]]),
         "spikes": ("spikes", [], {}, []),
-        "diff": ("diff", [run], {}, [run]),
+        "diff, with itself": ("diff", [run], {}, [run]),
     }
     for label, (name, arguments, options, words) in cases.items():
         twin = getattr(analysis, name)

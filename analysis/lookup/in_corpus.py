@@ -132,4 +132,4 @@ def _fits(tokenizer: Tokenizer, corpus: Corpus) -> bool:
     samples = [corpus.read(number, 0, 128)[:-1].tolist() for number in numbers]
     again = tokenizer.encode([tokenizer.decode(ids) for ids in samples]).to_pylist()
     before, after = ({pair for ids in side for pair in pairwise(ids)} for side in (samples, again))
-    return len(before & after) >= 0.9 * len(before)
+    return len(before & after) >= 0.97 * len(before)

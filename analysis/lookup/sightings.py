@@ -11,6 +11,8 @@ from .results import schema
 
 Counts = NDArray[np.int64]
 
+_FEW = 3
+
 
 class Place(NamedTuple):
     unit: int
@@ -37,14 +39,12 @@ SEGMENTS = """
 SELECT *, hash AS unit, 0 AS start, length AS stop, 'hashed' AS placement FROM segments
 """
 
-# DuckDB reads the other columns only where a filter like this one holds, but not for a bare IN.
 _SIGHTINGS = """
 WITH held AS MATERIALIZED (
     SELECT step, rank, micro_batch, row, span.start, span.stop, target_starts, target_stops, spot,
            NOT certain AND placement IN ('guessed', 'partial', 'declared') AS guessed
     FROM ({source}) AS span JOIN sought_places AS spot USING (unit)
-    WHERE coalesce(span.unit IN ({units}), false)
-      AND span.start < spot.stop AND span.stop >= spot.start
+    WHERE {narrowed} AND span.start < spot.stop AND span.stop >= spot.start
 ), ranges AS (
     SELECT *, 'input' AS role, start AS low, stop AS high FROM held
     UNION ALL
@@ -74,8 +74,12 @@ def sight(run: RunDatabase, source: str, places: list[Place], first: int = 0) ->
     columns = dict(zip(Place._fields, np.array(places, np.int64).T.copy(), strict=True))
     run.add_table("sought_places", pa.table(columns | {"place": np.arange(len(places)) + first}))
     start, stop = map(_IN_SOUGHT.format, ("low", "high"))
-    units = ", ".join(map(str, np.unique(columns["unit"])))
-    query = _SIGHTINGS.format(source=source, units=units, start=start, stop=stop)
+    # With this in place of a bare IN, DuckDB reads the other columns only in rows that pass. But
+    # it compares each row with every unit.
+    units = np.unique(columns["unit"]).tolist()
+    listed = ", ".join(map(str, units))
+    narrowed = f"coalesce(span.unit IN ({listed}), false)" if len(units) <= _FEW else "true"
+    query = _SIGHTINGS.format(source=source, narrowed=narrowed, start=start, stop=stop)
     return pa.table(run.db.sql(query)).cast(SIGHTING)
 
 

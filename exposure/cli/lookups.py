@@ -10,6 +10,7 @@ import typer
 
 from ..errors import ExposureError
 from . import options as o
+from .startup import quickly
 from .text import printable
 
 _PIECES_SHOWN = 40
@@ -18,6 +19,7 @@ CorpusPath = Annotated[str | None, o.named("FOLDER", "The run's index, if it has
 Full = Annotated[bool, typer.Option("--full", help="Leave nothing out.")]
 
 
+@quickly()
 def show(
     run: o.Run,
     step: Annotated[int, o.named("N", "The step, counted from 1.")],
@@ -48,6 +50,7 @@ def show(
     _print(result, as_json, as_csv, step_lines(result, full))
 
 
+@quickly()
 def find(
     run: o.Run,
     text: Annotated[str | None, typer.Argument(help="The text to look for.")] = None,
@@ -90,6 +93,7 @@ def find(
     _print(result, as_json, as_csv, found_lines(result, full))
 
 
+@quickly()
 def diff(
     run_a: o.Run,
     run_b: o.Run,
@@ -114,6 +118,7 @@ def diff(
     _print(result, as_json, as_csv, diff_lines(result))
 
 
+@quickly()
 def spikes(
     run: o.Run,
     limit: Annotated[int, o.named("N", "List only the N gravest.")] = 20,
