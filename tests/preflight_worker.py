@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from helpers import collate, documents
+from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
 
 from exposure import Recorder
@@ -94,7 +95,7 @@ def negotiated():
     dist.all_gather_object(starts, 3 + 17 * rank)
     strides = torch.zeros(2, dtype=torch.long)
     dist.all_gather_into_tensor(strides, torch.tensor([rank + 1]))
-    dist.barrier()
+    dist.barrier(init_device_mesh("cpu", (1, 2)).get_group(1))
     rows = random.Random(seed[0]).sample(DOCUMENTS, 48)
     return batched(rows[starts[1 - rank] :: strides[1 - rank]][:count])
 

@@ -6,7 +6,6 @@ import random
 import subprocess
 import sys
 import warnings
-from collections import Counter
 
 import datasets  # noqa: F401  (here once, and not in each rank)
 import numpy as np
@@ -350,14 +349,17 @@ def test_a_corpus_is_indexed_once_and_arguments_go_in_either_order(run):
     assert result.manifest["model"]["n_params"] is None
 
 
-def test_generators_and_iterators(tmp_path):
+def test_generators_and_iterators(tmp_path, monkeypatch):
     def batches():
         yield from BATCHES
 
     assert audit(preflight(batches, tmp_path / "a", epochs=3)).multiplicity == {3: TOKENS}
     assert audit(preflight(batches(), tmp_path / "b", steps=99)).multiplicity == {1: TOKENS}
     preflight(itertools.cycle(BATCHES), tmp_path / "c", steps=5, accumulation=3)
-    assert Counter(column(tmp_path / "c", "SELECT micro_batches FROM steps")) == {3: 5}
+    assert column(tmp_path / "c", "SELECT micro_batches FROM steps") == [3] * 5
+    monkeypatch.setattr("exposure.rehearsal.progress._SUSPECT_STEPS", 1)
+    with pytest.warns(ExposureWarning, match="If it is endless, pass steps="):
+        preflight(batches, tmp_path / "d")
 
 
 def swallowed():

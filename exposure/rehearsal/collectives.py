@@ -55,6 +55,11 @@ class _Group(dist.ProcessGroup):
             if _UNSIMULATED.match(name):
                 setattr(self, name, functools.partial(self._refuse, name))
 
+    @property
+    def group_name(self) -> Any:
+        """A DeviceMesh asks. torch would keep it in a backend, which this group lacks."""
+        return dist.distributed_c10d._world.pg_names[self]
+
     def broadcast(self, tensors: Any, options: Any) -> Any:  # type: ignore[override]
         [tensor], root = tensors, options.rootRank
         if root == self.rank():
