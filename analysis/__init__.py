@@ -26,6 +26,10 @@ _HOMES = {
     "Fit": ".fitting.result",
     "fit": ".fitting.fit",
     "predict": ".fitting.predict",
+    "Contract": ".selection.contract",
+    "select": ".selection.select",
+    "pilot": ".selection.pilot",
+    "plan": ".planning.plan",
 }
 
 

@@ -9,7 +9,7 @@ import typer
 
 from .. import __version__
 from ..errors import ExposureError, ExposureWarning
-from . import fitting, lookups, reporting, run_table
+from . import fitting, lookups, planning, reporting, run_table, selecting
 from .cluster import cluster
 from .leaks import leaks
 from .options import (
@@ -154,7 +154,7 @@ def sql(
     print_table(table, as_json, as_csv)
 
 
-for module in (lookups, reporting, run_table, fitting):
+for module in (lookups, reporting, run_table, fitting, selecting, planning):
     for command in module.COMMANDS:
         app.command()(command)
 
