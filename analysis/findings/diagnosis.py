@@ -26,7 +26,7 @@ from .passes import recorded_passes
 from .resumes import joins, replays, skips
 from .seen import Holdings, Seen
 from .subsets import Subset, hot_finding, hot_subset, upweighted_source
-from .topology import Repeats, repetition, topology
+from .topology import Repeats, holds_repeats_back, repetition, topology
 from .truncation import truncated, truncation
 from .unseen import never_seen, short_passes, shortfall, unseen_keys
 
@@ -126,7 +126,8 @@ class _Checks:
             result.repetition = repetition(self.run, repeats, self.draws, result.topology)
             found += corpus_duplicates(repeats, result.topology)
         has_passes = result.topology != "with_replacement" and not self.intent.replacement
-        skipped = []
+        is_vouched = any(known.dataset_size for known in self.passes) or draws.is_in_corpus_order
+        has_passes &= is_vouched or holds_repeats_back(draws, unseen or 0)
         if not self.has_gaps:  # what the ledger lacks would pass for what the loader left out
             sound = {item["resume_step"] for item, _ in replayed}
             skipped = list(skips([j for j in resumed if j.resume.step not in sound], has_passes))
@@ -146,7 +147,7 @@ class _Checks:
         if seen is not None and self.short is not None and seen.holdings.summary:
             documents = seen.holdings.summary["documents"]
             was_due = self.is_over and (self.intent.epochs or 0) >= 1
-            if has_passes:
+            if has_passes or (bad_resume and not self.intent.replacement):
                 unseen = never_seen(seen, self.short, draws, self.passes, bad_resume, was_due)
         if unseen is None or unseen["severity"] != "error":
             documents = documents if has_passes else None
