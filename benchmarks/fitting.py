@@ -17,10 +17,12 @@ from typing import Any
 
 import numpy as np
 
-from exposure.analysis import fit
+from exposure.analysis import fit, predict
+from exposure.analysis.tables.reading import read_table
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import grids
+import synthetic_runs
 
 DELTA = 0.001
 
@@ -65,8 +67,9 @@ def toolkit(rows: dict[str, Any], points: int, scale: float, repeats: int) -> tu
 
 def speed() -> None:
     rows = grids.grid("chinchilla", in_paper_fit=True)
-    rows = {name: rows[name] for name in ("N", "D_unique", "D_total", "loss")}
-    ours = functools.partial(fit, rows, "chinchilla", huber_delta=DELTA)
+    # Neither side's time includes reading the table.
+    table = read_table(rows, need=("N", "D_unique", "D_total", "loss"))
+    ours = functools.partial(fit, table, "chinchilla", huber_delta=DELTA)
     seconds, result = timed(lambda: ours(bootstrap=0))
     print(f"Chinchilla, 240 rows: {seconds:.4f} s, objective {objective(result.params, rows):.11f}")
     print(f"  with 200 bootstrap draws: {timed(ours)[0]:.3f} s")
@@ -94,6 +97,7 @@ def speed() -> None:
 
 def curves() -> None:
     listed, total = list(grids.learning_curves()), 0.0
+    cpu = time.process_time()
     for law in ("m1", "m2", "m3", "m4", "bnsl"):
         scores, began = defaultdict(list), time.perf_counter()
         for domain, fitted, held_out in listed:
@@ -101,7 +105,8 @@ def curves() -> None:
         total += (seconds := time.perf_counter() - began)
         cells = (f"{d} {np.mean(s):.4f} ({np.median(s):.4f})" for d, s in scores.items())
         print(f"{law}, {seconds:.1f} s, mean (median) held-out log RMSE: {', '.join(cells)}")
-    print(f"{len(listed)} curves, five laws, 200 draws each: {total:.1f} s")
+    cpu = time.process_time() - cpu
+    print(f"{len(listed)} curves, five laws, 200 draws each: {total:.1f} s ({cpu:.1f} s of CPU)")
 
 
 def minima(seeds: int) -> None:
@@ -118,16 +123,40 @@ def minima(seeds: int) -> None:
     print(f"  the held-out error differs from the listed one by at most {max(gaps):.4f}")
 
 
+def coverage(studies: int = 300) -> None:
+    """New runs inside the fitted grid, and at 10 times its largest N and 20 times its largest U."""
+    unique = np.array([1e9, 3e10, 2e12])
+    targets = {"N": np.array([3e7, 1e9, 1e11]), "D_unique": unique, "D_total": unique}
+    for case, epochs in (("chinchilla", [1]), ("saturating", [1, 8])):
+        covered = []
+        for seed in range(studies):
+            rows = synthetic_runs.runs(case, synthetic_runs.joint_grid(epochs), 0.01, seed)
+            result = fit(rows, case, vocab_size=32_000, seed=seed)
+            for mean, noise in ((False, 0.01), (True, 0.0)):
+                truth = synthetic_runs.runs(case, targets, noise, studies + seed)["loss"]
+                found = zip(predict(result, targets, mean=mean), truth, strict=True)
+                covered.append([row["low"] < loss < row["high"] for row, loss in found])
+        for label, part in (("a new run", covered[::2]), ("the mean law", covered[1::2])):
+            inside, outside = np.mean(np.array(part)[:, :2]), np.mean(np.array(part)[:, 2])
+            print(
+                f"{case}, {len(rows['N'])} runs, {label}: {inside:.1%} inside, {outside:.1%} beyond"
+            )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="speed, curves or minima; by default all")
+    parser.add_argument(
+        "parts", nargs="*", help="speed, curves, minima or coverage; by default all"
+    )
     parser.add_argument("--peers", default="build/peers", help="where the toolkit is installed")
     parser.add_argument("--seeds", type=int, default=2, help="for each listed minimum")
     arguments = parser.parse_args()
     sys.path.append(arguments.peers)  # last, so that both sides use the same numpy and scipy
     parts = {"speed": speed, "curves": curves, "minima": lambda: minima(arguments.seeds)}
-    if grids.FOLDER.is_dir():
-        for part in arguments.parts or parts:
+    for part in arguments.parts or [*parts, "coverage"]:
+        if part == "coverage":
+            coverage()
+        elif grids.FOLDER.is_dir():
             parts[part]()
-    else:
-        print(f"skipped: {grids.ABSENT}")
+        else:
+            print(f"{part}: skipped, as {grids.ABSENT}")

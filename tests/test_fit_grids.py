@@ -57,14 +57,15 @@ def test_muennighoff_with_all_seven_free():
     )
 
 
-@pytest.mark.parametrize("delta", [0.05, 0.001])
-def test_every_listed_minimum_is_reached(delta):
+# At the smaller delta some minima are flat, and equal objectives give slightly different forecasts.
+@pytest.mark.parametrize(("delta", "slack"), [(0.05, 2e-4), (0.001, 2e-3)])
+def test_every_listed_minimum_is_reached(delta, slack):
     cases = list(grids.references(delta))
     assert len(cases) == 60
     for seed, case in enumerate(cases):
         result = fit(case.fitted, seed=seed, **case.options)
         assert result.objective == pytest.approx(case.objective, rel=1e-3), case.label
-        assert grids.log_rmse(result, case.held_out) == pytest.approx(case.error, abs=3e-4), (
+        assert grids.log_rmse(result, case.held_out) == pytest.approx(case.error, abs=slack), (
             case.label
         )
 

@@ -103,6 +103,12 @@ def test_an_operation_that_cannot_be_traced_is_named(operation):
         fit(runs("m1"), Odd())
 
 
+@pytest.mark.parametrize("start", [(2, 2), (0, 1), (1, math.inf)])
+def test_a_range_of_starts_is_checked(start):
+    with pytest.raises(ExposureError, match="finite range"):
+        Parameter("a", start, log=True)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_the_parameters_are_recovered(case):
     law, variant, _, truth, _ = CASES[case]

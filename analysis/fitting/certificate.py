@@ -56,21 +56,21 @@ def _identification(
 ) -> tuple[Array, Array]:
     """Which coordinates can move at no cost, and which have a wide interval.
 
-    The interval is the bootstrap's, or else the linear one, widened to hold rival minima.
+    The bootstrap's alone would not do: its draws pile up at a bound, and may miss a rival minimum.
     """
-    (residuals,), (slopes,) = problem.jacobian(found.best[None])
     if not problem.free:
         return np.zeros(0, bool), np.zeros(0, bool)
+    (residuals,), (slopes,) = problem.jacobian(found.best[None])
     roots = np.sqrt(weights / weights.mean())
     _, strengths, directions = np.linalg.svd((slopes * roots).T, full_matrices=False)
     unfelt = strengths <= _FLAT * strengths[0]
     flat = np.linalg.norm(directions[unfelt], axis=0) > 0.01
+    spread = np.linalg.norm(directions[~unfelt] / strengths[~unfelt, None], axis=0)
+    noise = np.linalg.norm(residuals * roots) / np.sqrt(max(problem.rows - len(strengths), 1))
+    widths = [
+        _NORMAL_INTERVAL * noise * spread,
+        np.ptp(found.ends.points[[0, *found.rivals(groups)]], axis=0),
+    ]
     if len(drawn):
-        low, high = np.quantile(drawn, TAILS, axis=0)
-        width = high - low
-    else:
-        spread = np.linalg.norm(directions[~unfelt] / strengths[~unfelt, None], axis=0)
-        noise = np.linalg.norm(residuals * roots) / np.sqrt(max(problem.rows - len(strengths), 1))
-        width = _NORMAL_INTERVAL * noise * spread
-    width = np.maximum(width, np.ptp(found.ends.points[[0, *found.rivals(groups)]], axis=0))
-    return flat, width > _WIDE
+        widths.append(np.ptp(np.quantile(drawn, TAILS, axis=0), axis=0))
+    return flat, np.max(widths, axis=0) > _WIDE

@@ -16,7 +16,7 @@ from .solver import descend
 _HELD_OUT = 0.2
 _CROPS = (0.0, 0.25, 0.5)  # shares of the distinct x, from the smallest
 # A simpler candidate wins if its score is within this ratio of the best, or this close to it.
-_TOLERANCE, _NEGLIGIBLE = 1.2, 1e-4
+_TOLERANCE, _NEGLIGIBLE = 1.2, 1e-6
 
 
 def choose(
@@ -52,6 +52,7 @@ def choose(
     if not scored:
         return laws[0], sample, []
     enough = max(min(score for *_, score in scored) * _TOLERANCE, _NEGLIGIBLE)
+    scored.sort(key=lambda candidate: candidate[1])  # a break that explains rows beats losing them
     winner = next(candidate for candidate in scored if candidate[2] <= enough)
     table = [
         {"law": c[0].label, "crop": c[1], "log_rmse": c[2], "chosen": c is winner} for c in scored
@@ -78,9 +79,7 @@ def _scores(
         return []
     races = np.repeat(np.arange(len(crops)), starts)
     points = rng.random((len(races), len(problem.free)))
-    ends = descend(
-        problem, points, weights[possible][races], steps=100, tolerance=1e-7, races=races
-    )
+    ends = descend(problem, points, weights[possible][races], steps=60, tolerance=1e-5, races=races)
     winners = ends.objective.reshape(-1, starts).argmin(1) + starts * np.arange(len(crops))
     params = {name: v[:, None] for name, v in problem.params(ends.points[winners]).items()}
     with np.errstate(all="ignore"):

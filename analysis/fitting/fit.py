@@ -80,7 +80,7 @@ def fit_sample(
     if (distinct := sample.distinct(sample.weights)) < len(free):
         raise ExposureError(
             f"{law.label} has {len(free)} free parameters ({', '.join(free)}), but there are only "
-            f"{distinct} runs that differ in {', '.join(law.needs())}. Add runs, hold parameters "
+            f"{distinct} run(s) that differ in {', '.join(law.needs())}. Add runs, hold parameters "
             "with --fix, or choose a smaller law."
         )
     found = search(problem, sample.weights, settings.starts or law.starts, rng)

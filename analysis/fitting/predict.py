@@ -47,6 +47,11 @@ def predict(
             choose_transform(fit.settings["transform"]).to_metric, (loss, low, high)
         )
     beyond = outside(fit.rows, runs, fit.law.needs())
+    if (open_ended := fit.certificate["unidentified"]) and np.any([*beyond.values()]):
+        warn(
+            f"The fitted runs do not identify {', '.join(open_ended)}, so a forecast outside them "
+            "may rest on an arbitrary value."
+        )
     columns = {"loss": loss, "low": low, "high": high}
     forecasts = []
     for row, name in enumerate(table.names):

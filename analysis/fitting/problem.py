@@ -77,12 +77,11 @@ class Problem:
         self.free = [q for q in self.parameters if q.name not in self.fixed]
         self.rows = len(runs["loss"])
         self._log_loss = np.log(runs["loss"])
+        ends = np.array([[*q.start, *q.bounds] for q in self.free], float).reshape(-1, 4)
+        logs = np.array([q.log for q in self.free], bool)
         with np.errstate(divide="ignore"):
-            ends = [
-                np.log(np.maximum([*q.start, *q.bounds], 0)) if q.log else [*q.start, *q.bounds]
-                for q in self.free
-            ]
-        self._origin, top, low, high = np.reshape(ends, (-1, 4)).T
+            ends[logs] = np.log(np.maximum(ends[logs], 0))
+        self._origin, top, low, high = ends.T
         self._width = top - self._origin
         self.low, self.high = (np.array([low, high]) - self._origin) / self._width
         self._limits = low, high

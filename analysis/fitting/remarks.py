@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..laws.catalogue import choose_preset
-from ..laws.law import Law, Runs
+from ..laws.law import JOINT_COLUMNS, Law, Runs
 from ..laws.metrics import choose_transform
 from ..laws.sizes import SIZES
 from ..tables.sheet import listed
@@ -14,8 +14,9 @@ from .result import Fit
 
 _UNEVEN = ("repeated_subset", "upweighted_source", "with_replacement", "duplicates")
 _SPOKEN = {"R_D_star": "R_D_star (R_D*)", "R_N_star": "R_N_star (R_N*)"}
-# Rising by less than this, in ln(loss), may be the seed.
-_HARM = 0.02
+# In ln(loss). Anything less may be the seed.
+_LEAST_HARM, _LEAST_BIAS = 0.02, 0.003
+_WIDE_DATA = 30  # the largest D_unique over the smallest
 
 
 def notes(fit: Fit, cropped: int) -> Iterator[str]:
@@ -32,8 +33,8 @@ def notes(fit: Fit, cropped: int) -> Iterator[str]:
         yield f"The law describes {choose_transform(settings['transform']).label}."
     if fit.choice:
         yield (
-            f"This is the simplest of {len(fit.choice)} candidates that forecast the largest fifth "
-            "of the scales about as well as the best. The intervals take that choice as given."
+            f"The form and the crop were chosen among {len(fit.choice)} candidates, by forecasting "
+            "the largest fifth of the scales. The intervals take that choice as given."
         )
     if cropped:
         yield f"{cropped} rows with x below {rows['x'].min():g} were cropped."
@@ -57,8 +58,8 @@ def cautions(fit: Fit) -> Iterator[str]:
         yield "The objective was still falling slowly when the descent stopped."
     if drawn["draws"] and (drawn["failed"] == drawn["draws"] or drawn["noise"] is None):
         yield (
-            f"There are no intervals: {drawn['draws']} draws of {drawn['groups']} group(s) are too "
-            "few for these parameters. Add independent runs, or fix some parameters."
+            f"There are no intervals: too few of the {drawn['draws']} draws of {drawn['groups']} "
+            "group(s) succeeded. Add independent runs, fix some parameters, or draw more."
         )
     elif drawn["failed"] > 0.1 * drawn["draws"]:
         yield (
@@ -66,10 +67,13 @@ def cautions(fit: Fit) -> Iterator[str]:
             "rough. Add runs, or fix some parameters."
         )
     yield from uneven_passes(fit.law, fit.rows, fit.names)
-    if "D_unique" in fit.law.needs():
+    if set(JOINT_COLUMNS) <= set(fit.law.needs()):
         yield from _unseen_harm(fit)
+    yield from _out_of_reach(fit)
     if fit.law.wrapped():
-        yield from _wrapper_cautions(fit)
+        yield from _collapse(fit)
+    if fit.law.wrapped() and "D_unique" in fit.law.needs():
+        yield from _small_data_bias(fit)
 
 
 def uneven_passes(law: Law, runs: Runs, names: Sequence[str]) -> Iterator[str]:
@@ -86,47 +90,54 @@ def uneven_passes(law: Law, runs: Runs, names: Sequence[str]) -> Iterator[str]:
 
 def _unseen_harm(fit: Fit) -> Iterator[str]:
     """Looks at neighbouring runs of one model on the same data."""
-    order = np.lexsort([fit.rows[name] for name in ("D_total", "D_unique", "N")])
-    size, unique, total, loss, law = (
-        np.diff(np.log(column[order]))
-        for column in (
-            *map(fit.rows.get, ("N", "D_unique", "D_total", "loss")),
-            fit.predict(fit.rows),
-        )
-    )
+    keys = [fit.rows[name] for name in ("D_total", "D_unique", "N")]
+    logs = np.log([*keys, fit.rows["loss"], fit.predict(fit.rows)])
+    total, unique, size, loss, law = np.diff(logs[:, np.lexsort(keys)])
     longer = (size == 0) & (unique == 0) & (total > 0)
-    if (harmed := int(np.sum(longer & (loss > _HARM)))) > 1 and not np.any(longer & (law > 1e-9)):
+    beyond_noise = max(_LEAST_HARM, 6 * np.median(abs(fit.residuals())))
+    harmed = int(np.sum(longer & (loss > beyond_noise)))
+    if harmed > 1 and not np.any(longer & (law > 1e-9)):
         yield (
             f"In {harmed} places the loss rises with further epochs, and this fit is monotone: it "
             "cannot show harm. The penalty law can."
         )
 
 
-def _wrapper_cautions(fit: Fit) -> Iterator[str]:
-    loss, floor = fit.rows["loss"], fit.params["E"]
-    if above := int(np.sum(loss > fit.params["L0"])):
-        yield (
-            f"{above} run(s) have a loss above L0 = {fit.params['L0']:.4g}, which the law cannot "
-            "reach. Check the vocabulary size, and that the loss is in nats."
-        )
-    if "E" not in fit.fixed and floor < loss.min() / FLOOR_RATIO:
+def _out_of_reach(fit: Fit) -> Iterator[str]:
+    loss = fit.rows["loss"]
+    for name in ("L0", "eps_0"):
+        if above := int(np.sum(loss > fit.params.get(name, np.inf))):
+            yield (
+                f"{above} run(s) have a loss above {name} = {fit.params[name]:.4g}, which the law "
+                "cannot reach. Check that value, and the units of the loss."
+            )
+    if fit.law.needs() == ("x",) and loss[fit.rows["x"].argmax()] > loss[fit.rows["x"].argmin()]:
+        yield "The loss rises with x. If it is an accuracy, pass --transform."
+
+
+def _collapse(fit: Fit) -> Iterator[str]:
+    lowest, floor = fit.rows["loss"].min(), fit.params["E"]
+    if "E" in fit.fixed or floor >= lowest / FLOOR_RATIO:
+        return
+    if fit.settings["prior"]:
         yield (
             f"The runs pull E towards collapse, and the prior holds it at {floor:.4g}. Far "
             "forecasts rest on that prior."
-            if fit.settings["prior"]
-            else f"E has collapsed to {floor:.4g}, far below the lowest loss, {loss.min():.4g}, so "
-            "far forecasts will be too low. Turn the prior on."
         )
-    if "D_unique" not in fit.rows:
-        return
+    else:
+        yield (
+            f"E has collapsed to {floor:.4g}, far below the lowest loss, {lowest:.4g}, so far "
+            "forecasts may be too low. Use the Huber objective with its prior, or fix E."
+        )
+
+
+def _small_data_bias(fit: Fit) -> Iterator[str]:
     unique = fit.rows["D_unique"]
     top = fit.residuals()[unique >= np.quantile(unique, 0.8)]
-    if (
-        unique.max() > 30 * unique.min()
-        and top.mean() > max(2 * top.std() / np.sqrt(max(len(top) - 1, 1)), 0.003)
-        and len(top) > 2
-    ):
+    if len(top) < 3 or unique.max() < _WIDE_DATA * unique.min():
+        return
+    if top.mean() > max(2 * top.std(ddof=1) / np.sqrt(len(top)), _LEAST_BIAS):
         yield (
             f"On the runs with the most data, the law is {np.expm1(top.mean()):.1%} too high. Very "
-            "small D_unique in a fit biases it upwards there: leave those out with --where."
+            "small D_unique in a fit biases it upwards there: leave those runs out with --where."
         )

@@ -44,9 +44,10 @@ def descend(
     here = np.clip(points, problem.low, problem.high)
     model = problem.model(here, weights)
     ends = Ends(here.copy(), model.objective.copy(), np.zeros(count, bool))
-    active = np.flatnonzero(np.isfinite(model.objective))
+    active: Array = np.flatnonzero(np.isfinite(model.objective))
     here, model = here[active], Model(*(m[active] for m in model))
-    damping, caution = np.full(len(active), _FIRST_DAMPING), np.ones(len(active))
+    damping: Array = np.full(len(active), _FIRST_DAMPING)
+    caution: Array = np.ones(len(active))
     earlier = ends.objective.copy()
     for step in range(1, steps + 1):
         trial, promised = _propose(problem, here, model, damping, caution)

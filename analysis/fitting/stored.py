@@ -148,6 +148,7 @@ def _checked(document: dict[str, Any], law: Law) -> Fit:
     _require(set(draws) in (set(), set(fit.intervals)), "draws")
     _require(len({len(column) for column in draws.values()} - {0}) == bool(draws), "draws")
     _require(fit.settings == dataclasses.asdict(Settings(**fit.settings)), "settings")
+    _require(isinstance(fit.certificate["unidentified"], dict), "certificate")
     noise, freedom = fit.bootstrap["noise"], fit.bootstrap["degrees_of_freedom"]
     _require(noise is None or (_is_number(noise) and noise >= 0 and freedom >= 1), "bootstrap")
     return fit

@@ -77,13 +77,16 @@ class M3(Curve):
     name = "m3"
 
     def parameters(self, runs: Runs) -> list[Parameter]:
+        last = np.max(runs["x"])
         return [
             _beta(runs, lambda p, x: (1 / x + p["gamma"]) ** -p["c"]),
             _SLOPE,
             Parameter(
                 "gamma",
-                (0.0, 3 / np.max(runs["x"])),
-                (0.0, 1e3 / np.min(runs["x"])),
+                (1.0, 100.0),
+                (1.0, 1e3 * last / np.min(runs["x"])),
+                log=True,  # by ratios, once the curve levels off within the runs
+                decode=lambda moved, _: (moved - 1) / last,
                 needs=LARGER_RUNS,
             ),
         ]
@@ -112,7 +115,7 @@ class M4(Curve):
                 (1e-6, 1e3),
                 log=True,
                 decode=lambda margin, _: top * (1 + margin),
-                needs=f"{_EARLY}; or hold it at chance",
+                needs=f"{_EARLY}, or fix eps_0 at chance",
             ),
             _beta(runs, times),
             _SLOPE,
@@ -154,7 +157,7 @@ class Bnsl(Curve):
 
     name = "bnsl"
     variants: ClassVar = {"breaks": ("auto", 0, 1, 2, 3, 4)}
-    starts = 24
+    starts = 16
     breaks: int | str = "auto"
 
     @property

@@ -39,6 +39,13 @@ class Parameter:
     decode: Callable[[Any, Values], Any] | None = None
     needs: str = "runs over a wider range"
 
+    def __post_init__(self) -> None:
+        if not (0 if self.log else -np.inf) < self.start[0] < self.start[1] < np.inf:
+            raise ExposureError(
+                f"The parameter {self.name} starts in {self.start}. Give a finite range from low "
+                "to high, above 0 if it is moved by ratios."
+            )
+
 
 @dataclass(frozen=True)
 class Law:

@@ -68,6 +68,10 @@ def fit(
 
     if output is not None:
         writable(output)
+    if plot is not None:
+        from exposure.analysis.fitting import plots
+
+        plots.plot_path(plot)
     result = analysis.fit(
         sources,
         law,
@@ -91,9 +95,7 @@ def fit(
     if output is not None:
         result.save(output)
     if plot is not None:
-        from exposure.analysis.fitting.plots import plot_fit
-
-        plot_fit(result, plot)
+        plots.plot_fit(result, plot)
     print(result.to_json() if as_json else summary(result))
 
 
