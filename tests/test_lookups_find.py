@@ -178,6 +178,22 @@ def test_a_guess_does_not_show_that_a_document_was_seen(run):
     assert found.times == 1
 
 
+def test_ambiguous_pieces_cast_doubt_only_on_what_they_could_be(run):
+    rng = random.Random(4)
+    shared = words(rng, 60)
+    alike = [[*shared, *words(rng, 50), EOS] for _ in range(2)]
+    rows = [*DOCUMENTS[:20], shared[5:], [*DOCUMENTS[20], *shared[:25]]]
+    train(run, rows, size=1, corpus=indexed(run, DOCUMENTS + alike))
+    assert [find(run, document=n).verdict for n in (30, 60, 61)] == [
+        "not seen",
+        *["cannot tell"] * 2,
+    ]
+    assert find(run, tokens=DOCUMENTS[30][:15]).verdict == "not seen"
+    found = find(run, tokens=shared[:15])  # all of it is in the last row, which has no place
+    assert found.verdict != "not seen"
+    assert "fit too many places" in found.doubts[0]
+
+
 def test_skipped_and_rolled_back_steps_are_not_in_the_model(run):
     corpus = indexed(run)
     for start, numbers in ((0, [0, 1, 2]), (2, [3])):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from exposure.corpus.formats.tokenizer import Tokenizer, load_tokenizer, recorded_tokenizer
+from exposure.corpus.formats.tokenizer import Tokenizer, load_tokenizer, local_tokenizer
 from exposure.errors import ExposureError
 
 if TYPE_CHECKING:
@@ -14,17 +14,15 @@ Decoder = Callable[[Sequence[int]], str]
 
 def open_tokenizer(corpus: "Corpus | None", tokenizer: Any = None) -> Tokenizer | None:
     """Only a name that the user passes may be downloaded."""
-    known = None if corpus is None else corpus.tokenizer
-    if corpus is not None and known and (tokenizer is None or tokenizer == known["name"]):
-        found = recorded_tokenizer(known, corpus.path)
-        if found is not None:
-            return found
-    if tokenizer is None:
-        return None
-    given = load_tokenizer(tokenizer)
-    if corpus is not None:
-        require_same_vocabulary(given, corpus)
-    return given
+    if corpus is None:
+        return None if tokenizer is None else load_tokenizer(tokenizer)
+    known = corpus.tokenizer or {"name": None, "hash": None}
+    name = known["name"] if tokenizer is None else tokenizer
+    found = local_tokenizer(name, corpus.path, known["hash"]) if isinstance(name, str) else None
+    if tokenizer is not None:
+        found = found or load_tokenizer(tokenizer)
+        require_same_vocabulary(found, corpus)
+    return found
 
 
 def require_same_vocabulary(given: Tokenizer, corpus: "Corpus") -> None:

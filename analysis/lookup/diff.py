@@ -6,12 +6,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from exposure.ledger.notes import Note
+
 from ..audits.database import ResumeSteps, RunDatabase, RunPath, Scope, opened
 from ..audits.gaps import find_gaps
 from .divergence import compare_steps
 from .overlap import kind_of, overlap
 from .results import Result, schema
 
+_UNHASHED = f"FROM steps WHERE list_contains(notes, '{Note.UNHASHED_INPUTS.value}') LIMIT 1"
 _SETTINGS = """
 SELECT model, n_params, active_params, world_size, eos_id, bos_id, pad_id, identity, intent,
        canonicalisation_hash, tokenizer_hash, corpus_hash, mixture_hash, heldout_hash, config
@@ -68,6 +71,8 @@ def diff(
             table = None
         steps, (shared, notes) = compare_steps(runs, table), overlap(runs)
         gaps = [f"{run.name}: {gap['message']}" for run in runs for gap in find_gaps(run).findings]
+        if table == "segments" and any(run.rows(_UNHASHED) for run in runs):
+            notes.append("Images or audio came with the text, and only the text was compared.")
         if shared is not None:
             shared["estimated"] |= bool(gaps)
         return Diff(

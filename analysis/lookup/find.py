@@ -16,9 +16,8 @@ from .decoding import open_tokenizer, require_same_vocabulary, why_no_tokenizer
 from .evidence import Evidence, Found
 from .in_corpus import Aligned, document_in_corpus, text_in_corpus
 from .indexes import GivenCorpus, Indexes
+from .places import SCAN_LIMIT
 from .sought import Sought, from_text, from_tokens
-
-SCAN_LIMIT = 1 << 32
 
 
 def find(
@@ -116,7 +115,7 @@ def _delimiters(run: RunDatabase, tokenizer: Tokenizer | None) -> list[list[int]
     """The ids that may end a document, begin one, and pad."""
     rows = run.rows("SELECT eos_id, suspected_eos_id, bos_id, pad_id FROM manifest")
     eos, suspected, bos, pad = ([row[name] for row in rows] for name in rows[0])
-    ends = [*eos, tokenizer and tokenizer.eos_id, *suspected]
+    ends = [*eos, tokenizer.eos_id if tokenizer else None, *suspected]
     return [[t for t in dict.fromkeys(ids) if t is not None and t >= 0] for ids in (ends, bos, pad)]
 
 

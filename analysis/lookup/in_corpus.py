@@ -12,9 +12,9 @@ from exposure.errors import ExposureError
 
 from ..audits.database import RunDatabase, literal
 from .evidence import Evidence
-from .places import search
+from .places import SCAN_LIMIT, search
 from .sightings import STORED_SPANS, Place, sight
-from .sought import Sought
+from .sought import Sought, from_tokens
 
 # Each index that the model's steps were aligned to, with those steps' attempts.
 Aligned = list[tuple[Corpus, list[str]]]
@@ -54,7 +54,9 @@ def text_in_corpus(
 
     if sought.forms[0].first >= sought.forms[0].stop:
         evidence.notes.append("So short a text is found as whole tokens, and not inside a word.")
-    return _follow(run, aligned, evidence, locate)
+    _follow(run, aligned, evidence, locate)
+    evidence.doubts += _hiding_places(run, aligned, evidence, lambda: len(evidence.places) > 1)
+    return evidence
 
 
 def document_in_corpus(run: RunDatabase, aligned: Aligned, document: int | str) -> Evidence | None:
@@ -73,7 +75,15 @@ def document_in_corpus(run: RunDatabase, aligned: Aligned, document: int | str) 
         units = [unit] if other is corpus else np.flatnonzero(other.hashes == content)[:1].tolist()
         return [Place(same, 0, size, 0, size, 0) for same in units]
 
-    return _follow(run, aligned, Evidence("corpus", size, is_unit=True), locate)
+    def is_shared() -> bool:
+        whole = from_tokens(corpus.read(number), [corpus.eos_id])
+        found = (search(other, whole, evidence.shortest, SCAN_LIMIT) for other, _ in aligned)
+        return any(len(each.places) > 1 or each.doubts for each in found)
+
+    evidence = Evidence("corpus", size, shortest=min(size, corpus.shortest_piece), is_unit=True)
+    _follow(run, aligned, evidence, locate)
+    evidence.doubts += _hiding_places(run, aligned, evidence, is_shared)
+    return evidence
 
 
 def _number(corpus: Corpus, document: int | str) -> int | None:
@@ -90,7 +100,7 @@ def _number(corpus: Corpus, document: int | str) -> int | None:
 
 def _follow(
     run: RunDatabase, aligned: Aligned, evidence: Evidence, locate: Callable[[Corpus], list[Place]]
-) -> Evidence:
+) -> None:
     for corpus, attempts in aligned:
         places = locate(corpus)
         own = f"source IS NOT NULL AND attempt IN ({', '.join(map(literal, attempts))})"
@@ -99,24 +109,29 @@ def _follow(
         evidence.sightings = pa.concat_tables([evidence.sightings, seen])
         evidence.places += places
         evidence.labels += labels.select(["name", "source", "copies"]).to_pylist()
-    evidence.doubts += _hiding_places(run, evidence, min(c.shortest_piece for c, _ in aligned))
-    return evidence
 
 
-def _hiding_places(run: RunDatabase, evidence: Evidence, seeded: int) -> list[str]:
-    """Trained tokens that could be it, although no span says so."""
+def _hiding_places(
+    run: RunDatabase, aligned: Aligned, evidence: Evidence, is_shared: Callable[[], bool]
+) -> list[str]:
+    """Trained tokens that could be it, although no span says so.
+
+    `is_shared` says whether it, or a stretch of it, stands at several places in a corpus.
+    """
     totals, doubts = run.row(_TOTALS), []
     if totals["unaligned"]:
         doubts.append(f"{totals['unaligned']:,} rows were not aligned to a corpus.")
-    half = min(evidence.shortest or seeded, evidence.size) / 2
+    shortest, seeded = evidence.shortest or 1, min(corpus.shortest_piece for corpus, _ in aligned)
 
     def hides(placement: str, tokens: int, longest: int) -> bool:
         if placement == "inserted":
-            return longest >= half and not evidence.is_unit
+            return 2 * longest >= shortest and not evidence.is_unit
         if placement in ("unexplained", "partial") or tokens > _MANY * totals["tokens"]:
             return True
-        # These pieces stand in the corpus, though a long one may not have been compared with it.
-        return longest >= half if evidence.places else placement == "unplaced" and longest >= seeded
+        if placement == "guessed":  # it has the tokens of its place, so text in it is counted
+            return evidence.is_unit and longest >= shortest and is_shared()
+        # A short piece that is unplaced stands at several places. A long one may stand at none.
+        return longest >= seeded or (longest >= shortest and is_shared())
 
     unsure = run.rows(f"{_UNSURE} ORDER BY placement")
     return doubts + [

@@ -44,6 +44,8 @@ def text_in_ledger(run: RunDatabase, sought: Sought, ends: list[int], bos: list[
     sketched = _passages(run, sought.ids, ends, bos)
     if by_hash.trained_tokens > sketched.conclude(run.name).trained_tokens:
         return hashed
+    if sought.tokenizer:
+        sketched.notes.append("With no corpus, the tokenizer cannot be compared with the run's.")
     if run.row("FROM run_identity")["is_whole"]:
         sketched.notes.append("No whole example equals it.")
     return sketched
@@ -65,8 +67,10 @@ def _examples(run: RunDatabase, sought: Sought, ends: list[int], bos: list[int])
     if not sought.tokenizer:  # it may have come with several delimiters
         at = _shift(sought.as_given, sought.ids)
         places[_prefix_hashes(sought.as_given)[-1]] = (at, at + size, 0, size, at)
-    hashes = ", ".join(map(str, places))
-    held = run.db.execute(f"SELECT DISTINCT hash FROM segments WHERE hash IN ({hashes}) ORDER BY 1")
+    run.add_table("sought_hashes", pa.table({"hash": pa.array(list(places), pa.int64())}))
+    held = run.db.execute(
+        "SELECT DISTINCT hash FROM segments SEMI JOIN sought_hashes USING (hash) ORDER BY 1"
+    )
     found = [Place(unit, *places[unit]) for (unit,) in held.fetchall()]
     doubt = f"Copies inside longer examples or rows are not counted. {_RECORD_WITH_CORPUS}"
     return Evidence("hash", size, found, sightings=sight(run, SEGMENTS, found), doubts=[doubt])

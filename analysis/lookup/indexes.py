@@ -14,20 +14,24 @@ if TYPE_CHECKING:
 
 GivenCorpus = Union["Corpus", str, os.PathLike[str], None]
 
+_CORPORA = "SELECT DISTINCT attempt, corpus, corpus_hash FROM raw_manifest WHERE corpus IS NOT NULL"
+
 
 class Indexes:
     """Each index numbers its own documents, so a unit means nothing without its attempt."""
 
     def __init__(self, run: RunDatabase, given: GivenCorpus = None) -> None:
         self._run = run
-        rows = run.rows("SELECT attempt, corpus FROM raw_manifest WHERE corpus IS NOT NULL")
-        self.summaries: dict[str, Summary] = {r["attempt"]: json.loads(r["corpus"]) for r in rows}
+        self._summaries: dict[str, Summary] = {
+            row["attempt"]: json.loads(row["corpus"]) | {"hash": row["corpus_hash"]}
+            for row in run.rows(_CORPORA)
+        }
         self._opened: dict[str, Corpus | None] = {}
         if given is not None:
             self._adopt(given)
 
     def of(self, attempt: str) -> "Corpus | None":
-        if (summary := self.summaries.get(attempt)) is None:
+        if (summary := self._summaries.get(attempt)) is None:
             return None
         if summary["hash"] not in self._opened:
             self._opened[summary["hash"]] = open_index(self._run, summary)
@@ -42,8 +46,8 @@ class Indexes:
     def required(self, attempt: str) -> "Corpus":
         if (corpus := self.of(attempt)) is None:
             raise ExposureError(
-                f"The index {self.summaries[attempt]['path']} is gone or has changed. Put it back, "
-                "or give `show` and `find` its new place as --corpus."
+                f"The index {self._summaries[attempt]['path']} is gone or has changed. Put it "
+                "back, or give `show` and `find` its new place as --corpus."
             )
         return corpus
 
@@ -68,8 +72,8 @@ class Indexes:
         from exposure import Corpus
 
         corpus = given if isinstance(given, Corpus) else Corpus(given, check_files=False)
-        if corpus.hash not in {summary["hash"] for summary in self.summaries.values()}:
-            cause = "another corpus" if self.summaries else "no corpus"
+        if corpus.hash not in {summary["hash"] for summary in self._summaries.values()}:
+            cause = "another corpus" if self._summaries else "no corpus"
             raise ExposureError(
                 f"{self._run.name} was recorded with {cause}, so its spans do not refer to "
                 f"{corpus.path}. Pass the index that the Recorder was given, or none."

@@ -104,8 +104,8 @@ def _counted(identity: str, sides: list[Any], doubts: list[str], notes: list[str
 
 def _covered(units: Array, starts: Array, stops: Array) -> list[Array]:
     size = len(units)
-    ranges = (np.require(column, np.int64, "W") for column in (units, starts, stops))
-    pieces = cover(*ranges, np.zeros(size, np.int8), np.zeros(size, np.int32)).pieces
+    units, starts, stops = (np.require(column, np.int64, "W") for column in (units, starts, stops))
+    pieces = cover(units, starts, stops, np.zeros(size, np.int8), np.zeros(size, np.int32)).pieces
     return [pieces[name].to_numpy() for name in ("unit", "start", "stop")]
 
 
@@ -134,7 +134,7 @@ def _unique(run: RunDatabase, sample: pa.Table, rate: float) -> int:
     run.add_table("passage_sample", sample)
     weights, odds, offsets = run.db.execute(_PASSAGES).fetchnumpy().values()
     odds = np.minimum(odds, MOST_ODDS) * (offsets < OFFSETS)
-    return round(np.dot(weights / np.minimum(weights * rate, 1), credit(odds, offsets)))
+    return round(float(np.dot(weights / np.minimum(weights * rate, 1), credit(odds, offsets))))
 
 
 def _figures(identity: str, a: int, b: int, either: int, estimated: bool) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from .search import scanned, seeded
 from .sightings import Place
 from .sought import Form, Sought
 
-MOST_PLACES = 20_000
+MOST_PLACES, SCAN_LIMIT = 20_000, 1 << 32
 _DISTINCTIVE = 4  # tokens
 _TOKENS_A_TASK, _QUICKLY_READ = 1 << 24, 1 << 30
 _CONTEXT = 16  # tokens on either side of a match, in which the rest of the text may lie

@@ -23,7 +23,7 @@ def seeded(index: Record, tokens: Array, first: int, stop: int, most: int) -> tu
     Those of the rarest window between `first` and `stop` come first, so that boilerplate in the
     tokens cannot crowd out a copy of them all. A match may be listed twice.
     """
-    address, span = np.int64(tokens.ctypes.data), seed_span(index)
+    address, span = int(np.int64(tokens.ctypes.data)), seed_span(index)
     rarest = seed_at(index, address, first)
     for window in range(first + 1, stop - span + 1):
         seed = seed_at(index, address, window)
@@ -62,7 +62,7 @@ def scanned(
 
     Any such match holds one of the grams that are read, which lie a stride apart.
     """
-    address, (first, stop, shortest) = np.int64(tokens.ctypes.data), sought
+    address, (first, stop, shortest) = int(np.int64(tokens.ctypes.data)), sought
     gram = min(_GRAM, shortest)
     stride = shortest - gram + 1
     latest, earlier = np.full(1 << _SLOT_BITS, -1, np.int32), np.empty(stop, np.int32)

@@ -130,7 +130,9 @@ def _all_spikes(run: RunDatabase) -> tuple[int, list[dict[str, Any]]]:
 
 def _with_documents(run: RunDatabase, found: list[dict[str, Any]]) -> list[dict[str, Any]]:
     documents = _documents(run, [spike["step"] for spike in found]) if found else []
-    by_step = {spike["step"]: spike | {"documents": []} for spike in found}
+    by_step: dict[int, dict[str, Any]] = {
+        spike["step"]: spike | {"documents": []} for spike in found
+    }
     for document in documents:
         names = ("rank", "unit", "name", "source", "tokens", "times_seen")
         by_step[document["step"]]["documents"].append({name: document[name] for name in names})

@@ -94,7 +94,7 @@ def _answer(found: "Found") -> str:
     elif found.verdict == "cannot tell":
         return "the ledger neither shows it nor rules it out."
     elif found.shortest_match and found.shortest_match < (found.tokens or 0):
-        return f"no stretch of {found.shortest_match:,} or more of its tokens was trained on."
+        return f"no row held a stretch of {found.shortest_match:,} or more of its tokens."
     else:
         return "no step trained on it."
     targets = "" if found.target_tokens is None else f" {found.target_tokens:,} were loss targets."

@@ -66,9 +66,8 @@ def load_tokenizer(given: Any, offline: bool = False) -> Tokenizer:
     return Tokenizer(encode, decode, record, getattr(loaded, "eos_token_id", None))
 
 
-def recorded_tokenizer(record: Mapping[str, Any], index: Path) -> Tokenizer | None:
-    """The one that an index was built with, if this machine has it. Nothing is downloaded."""
-    name = record["name"]
+def local_tokenizer(name: str, index: Path, vocabulary_hash: str | None) -> Tokenizer | None:
+    """For an index's tokens, if this machine has it. Nothing is downloaded."""
     if not name or name == "bytes":
         return load_tokenizer(name) if name else None
     # A relative path was relative to where the index was built, which is most often beside it.
@@ -83,7 +82,8 @@ def recorded_tokenizer(record: Mapping[str, Any], index: Path) -> Tokenizer | No
     files = [os.path.join(place, "tokenizer.json") for place in places]
     for place in dict.fromkeys([*filter(os.path.isfile, files), *places]):
         with suppress(ExposureError):
-            if (found := load_tokenizer(place, offline=True)).record["hash"] == record["hash"]:
+            found = load_tokenizer(place, offline=True)
+            if vocabulary_hash in (None, found.record["hash"]):
                 return found
     return None
 
