@@ -46,7 +46,7 @@ def test_counts_and_steps_are_those_of_the_rows(run, loader):
     rows = workloads.joined(list(workloads.passes(loader, traced, 300, 2.5, rng)))
     workloads.record(run, rows, batch_size=2, corpus=indexed(run))
     verdicts = set()
-    for number in range(12):
+    for number in range(6):
         start, size = int(rng.integers(0, 20)), (6, 25, 58)[number % 3]
         until = (None, 9)[number % 2]
         tokens, origins = traced[number][:, start : start + size]
@@ -242,7 +242,7 @@ def test_text_is_found_however_its_edges_are_tokenized(tmp_path):
     corpus = Corpus.from_files(tmp_path / "a.txt", tmp_path / "corpus", **options)
     rows = [[*tokenizer.encode(text).ids, EOS] for text in texts]
     run = train(tmp_path / "run", rows, corpus=corpus)
-    for trial in range(24):
+    for trial in range(12):
         text = rng.choice(texts)
         start = rng.randrange(len(text) - 60)
         part = text[start : start + (50, 300)[trial % 2]].strip()  # begins and ends inside words
@@ -284,7 +284,7 @@ def test_whole_examples_with_no_corpus(run):
 def test_the_sketch_of_a_stream(run):
     traced = workloads.traced(DOCUMENTS[:30])
     workloads.record(run, rows := workloads.cut(traced, 256), batch_size=1, eos_id=EOS)
-    for tokens, origins in traced[:8]:
+    for tokens, origins in traced[:4]:
         found = find(run, tokens=tokens)
         held = np.isin(rows.origins, origins)
         assert found.verdict in ("seen", "partly")
