@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from exposure.errors import ExposureError
-from exposure.recording.dataset_size import dataset_size
 from exposure.recording.loader import Pass, WrappedIterator
 from exposure.recording.recorder import Recorder
+from exposure.recording.sampling import sampling
 
 
 def check_options(options: Mapping[str, Any], found: Iterable[str]) -> None:
@@ -66,7 +66,7 @@ class Feed:
 
     def __init__(self, world_size: int, loader: Any = None) -> None:
         self.world_size = world_size
-        self._dataset_size = dataset_size(loader)
+        self._sampling = sampling(loader)
         self._begin_pass()
 
     def offer(self, rec: Recorder, batch: Any) -> None:
@@ -91,7 +91,7 @@ class Feed:
 
     def _begin_pass(self) -> None:
         self._source = WrappedIterator((), self, None)
-        self._source.loader_pass.dataset_size = self._dataset_size
+        self._source.loader_pass.sampling = self._sampling
 
 
 def live_metrics(rec: Recorder) -> dict[str, float]:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from exposure.recording.dataset_size import dataset_size
 from exposure.recording.loader import Pass
 from exposure.recording.recorder import Recorder
+from exposure.recording.sampling import sampling
 
 
 class PassReader:
@@ -13,11 +13,11 @@ class PassReader:
     def __init__(self, trainer: Any, rec: Recorder) -> None:
         self._loader = trainer.callback_handler.train_dataloader
         self._gradient_state, self._listener = trainer.accelerator.gradient_state, rec.listener
-        self._dataset_size = dataset_size(self._loader)
+        self._sampling = sampling(self._loader)
         self.begin()
 
     def begin(self) -> None:
-        self._pass, self._fetched, self._is_last = Pass(self._dataset_size), 0, False
+        self._pass, self._fetched, self._is_last = Pass(self._sampling), 0, False
         self._listener.begin_pass(self._pass)
 
     def fetched(self, count: int, wanted: int) -> None:
@@ -28,7 +28,8 @@ class PassReader:
         elif hasattr(self._loader, "gradient_state"):  # Accelerate's look one batch ahead
             self._is_last = self._gradient_state.end_of_dataloader
         else:
-            self._is_last = self._dataset_size is not None and self._fetched == len(self._loader)
+            is_sized = self._sampling.dataset_size is not None
+            self._is_last = is_sized and self._fetched == len(self._loader)
         if not count:
             self.stepped()
 

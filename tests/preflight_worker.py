@@ -116,7 +116,7 @@ def train(path, loader):
             for part in (getattr(loader, "sampler", None), loader.dataset):
                 if hasattr(part, "set_epoch"):
                     part.set_epoch(epoch)
-            for number, batch in enumerate(rec.wrap(iter(loader)), 1):
+            for number, batch in enumerate(rec.wrap(loader), 1):
                 rec.observe(batch)
                 if number % 4 == 0:
                     rec.step()

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 from healthy import WIDTH, Trial, natural_documents
 from helpers import codes, documents
+from torch.utils.data import DataLoader
 
 from exposure.analysis import audit
 from exposure.analysis.findings import loading
@@ -125,6 +127,14 @@ def test_the_corpus_order_every_time_is_a_warning(tmp_path):
     run = trial(tmp_path, True)
     run.record([run.batches(range(SIZE))] * 2)
     assert alarms(audit(run.run))["same_order"]["severity"] == "warning"
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_loader_that_was_not_asked_to_shuffle_is_a_warning(tmp_path, shuffle):
+    run, generator = trial(tmp_path, False, seed=1), torch.Generator()
+    loader = DataLoader(range(SIZE), BATCH, shuffle, collate_fn=run.padded, generator=generator)
+    run.record(generator.manual_seed(0) and loader for _ in range(2))
+    assert alarms(audit(run.run))["same_order"]["severity"] == ("error" if shuffle else "warning")
 
 
 @both_ways

@@ -39,7 +39,7 @@ from exposure import Recorder
 from exposure.analysis import sql
 from exposure.integrations import accelerate, transformers
 from exposure.integrations.lightning import ExposureCallback
-from exposure.recording.dataset_size import dataset_size
+from exposure.recording.sampling import sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 DOCS = documents(12)
@@ -234,8 +234,8 @@ def test_a_dataset_has_a_size_only_under_samplers_that_cover_it():
         sharded(loader(sampler=weighted)),
     ]
     state = torch.get_rng_state()
-    assert list(map(dataset_size, covering)) == [12] * len(covering)
-    assert list(map(dataset_size, others)) == [None] * len(others)
+    assert [sampling(loader).dataset_size for loader in covering] == [12] * len(covering)
+    assert [sampling(loader).dataset_size for loader in others] == [None] * len(others)
     assert torch.equal(state, torch.get_rng_state())
 
 

@@ -332,7 +332,7 @@ def test_unequal_ranks_are_cut_where_a_job_would_hang(tmp_path):
     assert (result.steps, result.multiplicity) == (5, {1: tokens(DOCUMENTS[:40])})
     assert result.rolled_back_tokens == tokens(DOCUMENTS[40:])
     assert result.manifest["config"]["preflight"]["uneven_ranks"] == {"last_steps": [7, 5]}
-    assert alarms(result) == set()
+    assert alarms(result) == {"uneven_ranks"}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ExposureWarning)
         assert audit(preflight(build, tmp_path / "b", world_size=2, steps=16)).steps == 16

@@ -179,7 +179,10 @@ def counts(result):
 def figures(result):
     """An audit, less what tells the launches apart."""
     apart = ("run", "manifest", "rolled_back_tokens")
-    return {name: value for name, value in dataclasses.asdict(result).items() if name not in apart}
+    kept = {name: value for name, value in dataclasses.asdict(result).items() if name not in apart}
+    for found in kept["findings"]:
+        found.pop("wasted_share", None)  # of all compute, rolled-back steps included
+    return kept
 
 
 def tapped(trainer, docs=DOCS, **options):

@@ -22,19 +22,20 @@ from .labels import label_findings
 from .loading import Resume, load_draws
 from .mixture import mixture_findings
 from .order import same_order
-from .passes import recorded_passes
+from .passes import recorded_passes, uneven_ranks
 from .resumes import joins, replays, skips
 from .seen import Holdings, Seen
 from .subsets import Subset, hot_finding, hot_subset, upweighted_source
 from .topology import Repeats, holds_repeats_back, repetition, topology
 from .truncation import truncated, truncation
-from .unseen import never_seen, short_passes, shortfall, unseen_keys
+from .unseen import never_seen, short_pass, shortfall, unseen_keys
 
 _STEP_SIZES = """
 SELECT max(slots)::BIGINT AS slots, max(rows)::BIGINT AS rows, max(width)::BIGINT AS width,
        (SELECT arg_max(closed, number) FROM live_path) AS closed
 FROM (
-    SELECT sum(tokens + padding_tokens) AS slots, sum(sequences) AS rows, slots // rows AS width
+    SELECT sum(tokens + padding_tokens) AS slots, sum(sequences) AS rows,
+           slots // greatest(rows, 1) AS width
     FROM steps GROUP BY step
 )
 """
@@ -69,6 +70,7 @@ def diagnose(
     result.findings += label_findings(run, counts["D_total"], counts["D_total"] + spent)
     if coverage is not None and len(holdings.sources) > 1:
         result.findings += mixture_findings(run, holdings.sources, intent.mixture)
+    result.findings += uneven_ranks(run)
     result.findings += intent_findings(intent, outcome, holdings.sources)
     return result
 
@@ -117,7 +119,7 @@ class _Checks:
         if replayed:
             draws = draws.only(~np.isin(np.arange(len(draws)), np.hstack([c for _, c in replayed])))
         if not self.intent.fixed_order:
-            found += same_order(draws)
+            found += same_order(draws, bool(self.passes) and all(p.sequential for p in self.passes))
 
         repeats = None
         if rounds is not None:
@@ -129,8 +131,10 @@ class _Checks:
         is_vouched = any(known.dataset_size for known in self.passes) or draws.is_in_corpus_order
         has_passes &= is_vouched or holds_repeats_back(draws, unseen or 0)
         if not self.has_gaps:  # what the ledger lacks would pass for what the loader left out
-            sound = {item["resume_step"] for item, _ in replayed}
-            skipped = list(skips([j for j in resumed if j.resume.step not in sound], has_passes))
+            named = {item["resume_step"] for item, _ in replayed}
+            unseen_tokens = 0 if self.short is None else int(self.short.tokens.sum())
+            others = [join for join in resumed if join.resume.step not in named]
+            skipped = list(skips(others, has_passes, unseen_tokens))
             found += skipped
             found += self._left_out(draws, has_passes, bool(replayed or skipped))
         result.losses = self._losses()
@@ -143,7 +147,7 @@ class _Checks:
     def _left_out(self, draws: Draws, has_passes: bool, bad_resume: bool) -> Iterator[Finding]:
         seen, unseen, documents = self.seen, None, None
         if seen is not None and self.cut is not None and self.cut.any():
-            yield truncation(seen, self.cut)
+            yield truncation(seen, self.cut, draws)
         if seen is not None and self.short is not None and seen.holdings.summary:
             documents = seen.holdings.summary["documents"]
             was_due = self.is_over and (self.intent.epochs or 0) >= 1
@@ -151,7 +155,7 @@ class _Checks:
                 unseen = never_seen(seen, self.short, draws, self.passes, bad_resume, was_due)
         if unseen is None or unseen["severity"] != "error":
             documents = documents if has_passes else None
-            unseen = short_passes(self.passes, draws, documents) or unseen
+            unseen = short_pass(self.passes, draws, documents, bad_resume) or unseen
         if unseen is not None:
             yield unseen
 

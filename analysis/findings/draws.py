@@ -107,13 +107,19 @@ class Draws:
         found = found[np.argsort(self.rank[found], kind="stable")]
         return np.split(found, np.flatnonzero(np.diff(self.rank[found])) + 1) if len(found) else []
 
+    def whereabouts(self, chosen: Array | slice = slice(None)) -> dict[str, Any]:
+        first, last = self.step[chosen][[0, -1]].tolist()
+        return {
+            "first_step": first,
+            "last_step": last,
+            "ranks": np.unique(self.rank[chosen]).tolist(),
+        }
+
     def evidence(self, chosen: Array | slice, wasted: bool = True) -> dict[str, Any]:
         steps, tokens = self.step[chosen], round(float(self.tokens[chosen].sum()))
         return {
-            "first_step": int(steps[0]),
-            "last_step": int(steps[-1]),
+            **self.whereabouts(chosen),
             "steps": int(np.count_nonzero(np.diff(steps))) + 1 if self.frame.rate == 1 else None,
-            "ranks": np.unique(self.rank[chosen]).tolist(),
             "tokens": tokens,
             "share": tokens / self.frame.total,
             "wasted_share": tokens / self.frame.spent if wasted else 0.0,

@@ -26,7 +26,8 @@ def label_findings(run: RunDatabase, total: int, spent: int) -> Iterator[Finding
             "Use a pad token other than the EOS, or mask labels by the attention mask. Check that "
             "each example ends in an EOS.",
             likely_cause="The pad id is the EOS, and the collator masks every label with that id.",
-            rows=sums["eos_rows"],
+            tokens=sums["eos_rows"],
+            share=sums["eos_rows"] / total,
             wasted_share=0.0,
             **run.row(_WHERE.format("eos_rows")),
         )

@@ -13,7 +13,8 @@ from .chance import binomial_tail
 Weights = dict[str, float]
 
 _ATTEMPTS = """
-SELECT attempt, config, intent, forked_from, start_step + 1 AS first_step, last_step
+SELECT attempt, config, intent, forked_from, range(world_size) AS ranks,
+       start_step + 1 AS first_step, last_step
 FROM live_path JOIN (
     SELECT attempt, min(config) AS config, min(intent) AS intent, min(forked_from) AS forked_from
     FROM manifest GROUP BY attempt
@@ -36,7 +37,7 @@ def mixture_findings(
     attempts, weights, origin = run.rows(_ATTEMPTS), None, None
     for attempt in attempts:
         declared = given or _declared(attempt, sources) or weights
-        steps = {name: attempt[name] for name in ("first_step", "last_step")}
+        steps = {name: attempt[name] for name in ("first_step", "last_step", "ranks")}
         if weights and declared and attempt["forked_from"] == origin and _differ(weights, declared):
             yield finding(
                 "mixture_drift",
@@ -52,8 +53,8 @@ def mixture_findings(
         weights, origin = declared, attempt["forked_from"]
         if weights and set(weights) <= set(sources):
             drawn = run.rows(_DRAWN.format(attempt=literal(attempt["attempt"])))
-            if drawn and (drift := _drift(weights, drawn, len(attempts))):
-                yield drift | steps
+            if drawn and (drift := _drift(weights, drawn, len(attempts), steps)):
+                yield drift
 
 
 def _declared(attempt: Mapping[str, Any], sources: Sequence[str]) -> Weights | None:
@@ -68,7 +69,9 @@ def _differ(one: Weights, other: Weights) -> bool:
     return any(abs(one.get(name, 0) - other.get(name, 0)) > 1e-6 for name in {*one, *other})
 
 
-def _drift(weights: Weights, drawn: list[dict[str, Any]], tests: int) -> Finding | None:
+def _drift(
+    weights: Weights, drawn: list[dict[str, Any]], tests: int, steps: Mapping[str, Any]
+) -> Finding | None:
     tokens, documents = ({r["source"]: r[by] for r in drawn} for by in ("tokens", "documents"))
     total = sum(tokens.values())
     samples = min(total**2 / sum(row["squares"] for row in drawn), drawn[0]["rows"])
@@ -82,14 +85,15 @@ def _drift(weights: Weights, drawn: list[dict[str, Any]], tests: int) -> Finding
     return finding(
         "mixture_drift",
         "error",
-        f"The source {worst} had {shares[worst]:.1%} of the tokens, against a declared weight of "
-        f"{weights.get(worst, 0):.1%}.",
+        f"In steps {steps['first_step']:,} to {steps['last_step']:,}, the source {worst} had "
+        f"{shares[worst]:.1%} of the tokens, against a weight of {weights.get(worst, 0):.1%}.",
         "Check the weights that the loader was built with, and that no source ran out.",
         likely_cause="The blend was built with other weights, or a source was used up.",
         declared=weights,
         shares=shares,
         tokens=moved,
         share=moved / total,
+        **steps,
     )
 
 

@@ -13,7 +13,8 @@ _MOST_REPEATS = 0.6
 _MATERIAL = {True: 0.05, False: 0.5}
 
 
-def same_order(draws: Draws) -> Iterator[Finding]:
+def same_order(draws: Draws, is_sequential: bool) -> Iterator[Finding]:
+    """`is_sequential`: the loader was seen not to shuffle, so this may well be meant."""
     own_row = draws.batch * draws.frame.batch_rows + draws.row
     lags = own_row - own_row[draws.previous]
     chosen, odds = np.zeros(len(draws), bool), 0.0
@@ -39,15 +40,13 @@ def same_order(draws: Draws) -> Iterator[Finding]:
     first = int(chosen.argmax())
     began = max((at for at in draws.pass_starts[1:] if at <= first), default=first)
     evidence = draws.evidence(slice(began, None), wasted=False)
-    if draws.is_in_corpus_order:
+    if is_sequential := is_sequential or draws.is_in_corpus_order:
         cause = "The loader does not shuffle."
     else:
-        cause = (
-            "set_epoch is never called, or persistent workers keep the epoch that they began in."
-        )
+        cause = "Each pass starts from the same random state, as when set_epoch never arrives."
     yield finding(
         "same_order",
-        "warning" if draws.is_in_corpus_order else "error",
+        "warning" if is_sequential else "error",
         f"From step {evidence['first_step']:,}, the data came in the same order as in the pass "
         "before.",
         "Shuffle anew for each pass: call set_epoch(epoch) on the sampler or dataset, in a way "

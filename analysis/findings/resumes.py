@@ -176,7 +176,7 @@ def _replayed_at_random(join: Join, joins_tested: int) -> Array | None:
     return at + np.flatnonzero((start <= sources) & (sources < at))
 
 
-def skips(found: Sequence[Join], has_passes: bool) -> Iterator[Finding]:
+def skips(found: Sequence[Join], has_passes: bool, unseen_tokens: int) -> Iterator[Finding]:
     """Without `has_passes`, as with replacement, no data is due in any one stretch."""
     for join in found:
         missed = _past_lost_steps(join) or _jump_in_corpus(join)
@@ -185,20 +185,22 @@ def skips(found: Sequence[Join], has_passes: bool) -> Iterator[Finding]:
         if not missed:
             continue
         draws = join.draws
-        tokens = round(missed * float(draws.tokens.mean()))
+        is_exact = not draws.frame.sampled and round(missed) == join.unseen  # they never came
+        tokens = unseen_tokens if is_exact else round(missed * float(draws.tokens.mean()))
         yield finding(
             "resume_skip",
             join.severity,
-            f"At {join.where}, the loader passed over about {tokens:,} tokens that were next in "
-            "line.",
+            f"At {join.where}, the loader passed over {'' if is_exact else 'about '}{tokens:,} "
+            "tokens that were next in line.",
             _CURE,
             likely_cause="Its saved position counts batches fetched ahead, or it skipped twice.",
             resume_step=join.resume.step,
             **dict.fromkeys(("first_step", "last_step"), int(draws.step[join.at])),
             ranks=np.unique(draws.rank[join.at : join.stop]).tolist(),
             tokens=tokens,
+            share=tokens / (tokens + draws.frame.total),
             wasted_share=0.0,
-            sampled=True,
+            sampled=not is_exact,
         )
 
 

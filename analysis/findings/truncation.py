@@ -5,6 +5,7 @@ import numpy as np
 from exposure.kernels import Array
 
 from ..audits.result import Finding, Severity, finding
+from .draws import Draws
 from .seen import Seen
 
 _ERROR, _WARNING = 0.5, 0.05  # of the tokens of the documents that were drawn
@@ -24,7 +25,7 @@ def truncated(seen: Seen, longest_row: int, rows_in_step: int) -> Array:
     return kept if is_one_sided or (is_capped and len(lengths) > 1) else np.zeros_like(kept)
 
 
-def truncation(seen: Seen, cut: Array) -> Finding:
+def truncation(seen: Seen, cut: Array, draws: Draws) -> Finding:
     assert seen.lengths is not None
     lost = int(seen.missing[cut].sum())
     share = lost / int(seen.lengths.sum())
@@ -42,7 +43,8 @@ def truncation(seen: Seen, cut: Array) -> Finding:
         likely_cause="A length limit in the tokenizer, the collator or the packer.",
         documents=int(cut.sum()),
         tokens=lost,
-        lost_share=share,
+        share=share,
+        **draws.whereabouts(),
         sources={name: tokens for name, tokens in by_source if tokens},
         wasted_share=0.0,
     )

@@ -18,6 +18,7 @@ _SHARDED_TWICE = (
     "DistributedSampler goes through accelerator.prepare."
 )
 _SHARD_ONCE = "Divide it once: give the framework a loader that is not yet sharded."
+_LOST_PLACE, _MEND = "The loader lost its place when the run resumed.", "Mend the resume."
 _LEFT_OUT = "A filter, a subset or a sampler leaves data out, or the index holds more than the run."
 _INDEX_LESS = "Check what the loader drops. If it is meant to, index only what it should read."
 
@@ -78,7 +79,7 @@ def never_seen(
     cause, fix, faulty = _LEFT_OUT, _INDEX_LESS, short.is_material
     if bad_resume and (has_ended or drew_a_pass or went_round.any()) and short.documents.any():
         severity, faulty = "error", short.documents > 0
-        cause, fix = "The loader lost its place when the run resumed.", "Mend the resume."
+        cause, fix = _LOST_PLACE, _MEND
     elif (has_ended or leaves_holes or went_round.all()) and (
         _is_one_part(seen_share, ranks, 0.15) and faulty.any()
     ):
@@ -100,12 +101,13 @@ def never_seen(
         "never_seen",
         severity,
         f"{share:.1%} of the corpus was never trained on ({documents:,} of {summary['units']:,} "
-        "documents), though the loader has been past it.",
+        "documents), and the loader has left it behind.",
         fix,
         likely_cause=cause,
         documents=documents,
         tokens=tokens,
-        corpus_share=share,
+        share=share,
+        **draws.whereabouts(),
         sources={name: missed for name, missed in by_source if missed},
         wasted_share=0.0,
     )
@@ -132,33 +134,43 @@ def _leaves_holes(seen: Seen, draws: Draws) -> bool:
     return bool(small.sum() - spare > enough or is_striped)
 
 
-def short_passes(passes: Sequence[Pass], draws: Draws, documents: int | None) -> Finding | None:
-    """A loader that ran out after one part in `ranks` of its dataset, or of the corpus."""
-    for whole in passes:
-        if not whole.ended or whole.is_resumed:
-            continue
-        within = np.searchsorted(draws.step, [whole.first_step, whole.last_step + 1])
-        heads = np.count_nonzero(draws.start[slice(*within)] == 0) / draws.frame.rate
-        drawn = max(whole.rows, round(heads))
-        for size in filter(None, (whole.dataset_size, documents)):
-            slack = whole.rows / (whole.last_step - whole.first_step + 1) / size
-            if size - drawn > slack * size and _is_one_part(
-                drawn / size, whole.ranks, 0.03 + slack / 2
-            ):
-                return finding(
-                    "never_seen",
-                    "error",
-                    f"The loader ran out at step {whole.last_step:,}, after {drawn:,} of "
-                    f"{size:,} examples.",
-                    _SHARD_ONCE,
-                    likely_cause=_SHARDED_TWICE,
-                    first_step=whole.first_step,
-                    last_step=whole.last_step,
-                    documents=size - drawn,
-                    corpus_share=1 - drawn / size,
-                    wasted_share=0.0,
-                )
+def short_pass(
+    passes: Sequence[Pass], draws: Draws, documents: int | None, bad_resume: bool
+) -> Finding | None:
+    """A loader that ran out with much of its dataset, or of the corpus, still to give."""
+    for whole in (known for known in passes if known.ended):
+        after_resume = whole.is_resumed and bad_resume and len(draws.pass_starts) == 1
+        first_step = 0 if after_resume else whole.first_step
+        within = slice(*np.searchsorted(draws.step, [first_step, whole.last_step + 1]))
+        drawn = round(np.count_nonzero(draws.start[within] == 0) / draws.frame.rate)
+        in_step = whole.rows / (whole.last_step - whole.first_step + 1)
+        if after_resume and whole.dataset_size and draws.per_row == 1:
+            if whole.dataset_size - drawn >= in_step:
+                return _ran_out(draws, within, drawn, whole.dataset_size, _LOST_PLACE, _MEND)
+        elif drawn and not whole.is_resumed:
+            drawn = max(drawn, whole.rows)
+            for size in filter(None, (whole.dataset_size, documents)):
+                tolerance = 0.03 + in_step / size / 2
+                if size - drawn > in_step and _is_one_part(drawn / size, whole.ranks, tolerance):
+                    return _ran_out(draws, within, drawn, size, _SHARDED_TWICE, _SHARD_ONCE)
     return None
+
+
+def _ran_out(draws: Draws, within: slice, drawn: int, size: int, cause: str, fix: str) -> Finding:
+    where = draws.whereabouts(within)
+    return finding(
+        "never_seen",
+        "error",
+        f"The loader ran out at step {where['last_step']:,}, after {drawn:,} of {size:,} examples.",
+        fix,
+        likely_cause=cause,
+        documents=size - drawn,
+        tokens=round(float(draws.tokens[within].sum()) * (size / drawn - 1)),
+        share=1 - drawn / size,
+        wasted_share=0.0,
+        sampled=True,
+        **where,
+    )
 
 
 def _is_one_part(share: float, ranks: int, tolerance: float) -> bool:

@@ -147,7 +147,13 @@ TABLES = {
     "heldout_items": pa.schema([*_WRITER, *ITEM_COLUMNS]),
     "heldout_matches": pa.schema([*_ROW, *MATCH_COLUMNS]),
     "passes": pa.schema(
-        [*_STEP, ("pass_index", pa.int64()), ("ended", pa.bool_()), ("dataset_size", pa.int64())]
+        [
+            *_STEP,
+            ("pass_index", pa.int64()),
+            ("ended", pa.bool_()),
+            ("dataset_size", pa.int64()),
+            ("sequential", pa.bool_()),
+        ]
     ),
     "label_counts": pa.schema([*_STEP, *[(name, pa.int64()) for name in LABEL_COUNTS]]),
 }

@@ -20,7 +20,7 @@ from .store import Store
 from .uploader import Uploader
 from .views import portable_sql
 
-# A seal leaves a file for each table with rows, seven at most.
+# A seal leaves a file for each table with rows.
 SEAL_SECONDS = 2 * 60 * 60
 SEAL_BYTES = 2 << 30
 SEAL_RETRY_SECONDS = 5 * 60

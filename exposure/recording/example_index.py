@@ -44,7 +44,7 @@ def iterate_with_indices(loader: Any) -> tuple[Iterator[Any], deque[Any] | None]
     """iter(loader), and a queue with the indices of each batch where those can be had."""
     kind = type(loader)
     plain = (
-        isinstance(loader, DataLoader)
+        issubclass(kind, DataLoader)  # Accelerate's loaders only pose as one
         and (kind.__iter__, kind._get_iterator) == (DataLoader.__iter__, DataLoader._get_iterator)
         and not isinstance(loader.dataset, IterableDataset)
         and getattr(loader, "in_order", True)

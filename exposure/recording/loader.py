@@ -1,19 +1,19 @@
 """A loader that reports what it yields, and is otherwise the user's own."""
 
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
-from .dataset_size import dataset_size
 from .example_index import DatasetIndex, Draw, iterate_with_indices
+from .sampling import Sampling, sampling
 
 
 @dataclass(eq=False)
 class Pass:
-    """One iteration over a loader. The worker sets all but its size, in step with the batches."""
+    """One iteration over a loader. The worker sets all but `sampling`, in step with the batches."""
 
-    dataset_size: int | None = None
+    sampling: Sampling = field(default_factory=Sampling)
     index: int | None = None  # among the passes trained on
     abandoned: bool = False
     fetched: int | None = None  # how many batches it gave, once it is exhausted
@@ -81,7 +81,7 @@ class _SizedLoader(WrappedLoader):
 class WrappedIterator:
     def __init__(self, loader: Iterable[Any], listener: Listener, name: str | None) -> None:
         self._exhausted = True  # until iter() has succeeded
-        self.loader_pass = Pass(dataset_size(loader))
+        self.loader_pass = Pass(sampling(loader))
         self._loader, self._listener, self._name = loader, listener, name
         self._batches, self._indices = iterate_with_indices(loader)
         self._drawn: Any = None

@@ -104,7 +104,7 @@ class StepLog:
         self._rows["evals"].append(row | self._who())
 
     def add_pass(self, step: int, loader_pass: Pass, ended: bool) -> None:
-        row = {"pass_index": loader_pass.index, "dataset_size": loader_pass.dataset_size}
+        row = {"pass_index": loader_pass.index, **loader_pass.sampling._asdict()}
         self._rows["passes"].append({"step": step, "ended": ended, **self._who(), **row})
 
     def commit(self, durable: bool = False) -> None:

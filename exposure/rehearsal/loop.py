@@ -121,8 +121,6 @@ class Loop:
             values = {"step": self._step, "epoch": self._epoch, "batches": done}
             rest = resume(loader, **{name: values[name] for name in resume_arguments(resume)})
             loader = loader if rest is None else rest
-        if loader.__class__ is not type(loader):  # Accelerate's pose as DataLoaders, to `wrap` too
-            type(loader)._get_iterator = None
         return itertools.islice(rec.wrap(loader), done if self._way == "skip" else 0, None), done
 
     def _set_epoch(self) -> None:

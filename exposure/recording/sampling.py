@@ -1,6 +1,6 @@
-"""How many items one pass over a loader is meant to draw, over all ranks."""
+"""What a loader's sampler says of how a pass is meant to go."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data import IterableDataset
 
@@ -24,24 +24,36 @@ _COVERING = {
 }
 
 
-def dataset_size(loader: Any) -> int | None:
-    """None unless the loader and its samplers are known to cover a map-style dataset."""
+class Sampling(NamedTuple):
+    dataset_size: int | None = None  # where the samplers are known to cover a map-style dataset
+    sequential: bool = False  # nothing was asked to shuffle it
+
+
+def sampling(loader: Any) -> Sampling:
     try:
         if _iterates_as(loader) not in _LOADERS or isinstance(loader.dataset, IterableDataset):
-            return None
+            return Sampling(sequential=isinstance(loader, list | tuple))
         size = len(loader.dataset)
-        sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-        return size if _covered(sampler) == size else None
+        inner = _innermost(loader.sampler if loader.batch_sampler is None else loader.batch_sampler)
+        in_turn = _iterates_as(inner) == "SequentialSampler" or not getattr(inner, "shuffle", True)
+        # A dataset may shuffle itself by the epoch, which is just what persistent workers miss.
+        may_shuffle = hasattr(loader.dataset, "set_epoch")
+        may_shuffle |= getattr(loader, "persistent_workers", False)
+        return Sampling(size if _covered(inner) == size else None, in_turn and not may_shuffle)
     except Exception:  # the user's own __len__, or another version's attributes
-        return None
+        return Sampling()
+
+
+def _innermost(sampler: Any) -> Any:
+    kind = _iterates_as(sampler)
+    if kind in _WRAPPERS:
+        return _innermost(getattr(sampler, _WRAPPERS[kind]))
+    is_lightnings = kind == "DistributedSamplerWrapper"
+    return _innermost(sampler.dataset._sampler) if is_lightnings else sampler
 
 
 def _covered(sampler: Any) -> int | None:
     kind = _iterates_as(sampler)
-    if kind in _WRAPPERS:
-        return _covered(getattr(sampler, _WRAPPERS[kind]))
-    if kind == "DistributedSamplerWrapper":  # Lightning's
-        return _covered(sampler.dataset._sampler)
     is_sample = getattr(sampler, "replacement", False) or getattr(sampler, "_num_samples", None)
     return len(getattr(sampler, _COVERING[kind])) if kind in _COVERING and not is_sample else None
 
