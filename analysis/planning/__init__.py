@@ -1,0 +1,1 @@
+"""Turns a fit or a contract into a run to train."""
