@@ -33,10 +33,11 @@ def test_presets_score_as_published():
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_published_decays_are_only_a_local_minimum(seed):
+@pytest.mark.parametrize(("seed", "draws"), [(0, 200), (1, 0), (2, 0)])
+def test_the_published_decays_are_only_a_local_minimum(seed, draws):
     rows = grids.grid("muennighoff", in_paper_fit=True)
-    result = fit(rows, "muennighoff", preset="muennighoff2023-base", huber_delta=0.001, seed=seed)
+    options = {"huber_delta": 0.001, "seed": seed, "bootstrap": draws}
+    result = fit(rows, "muennighoff", preset="muennighoff2023-base", **options)
     assert result.objective == pytest.approx(0.015804662, rel=1e-7)
     assert (round(result.params["R_D_star"], 1), round(result.params["R_N_star"], 2)) == (
         95.4,

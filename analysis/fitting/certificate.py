@@ -69,7 +69,7 @@ def _identification(
     noise = np.linalg.norm(residuals * roots) / np.sqrt(max(problem.rows - len(strengths), 1))
     widths = [
         _NORMAL_INTERVAL * noise * spread,
-        np.ptp(found.ends.points[[0, *found.rivals(groups)]], axis=0),
+        2 * abs(found.ends.points[[0, *found.rivals(groups)]] - found.best).max(0),
     ]
     if len(drawn):
         widths.append(np.ptp(np.quantile(drawn, TAILS, axis=0), axis=0))

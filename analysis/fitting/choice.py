@@ -15,7 +15,7 @@ from .solver import descend
 
 _HELD_OUT = 0.2
 _CROPS = (0.0, 0.25, 0.5)  # shares of the distinct x, from the smallest
-# A simpler candidate wins if its score is within this ratio of the best, or this close to it.
+# A simpler candidate wins if its score is within this ratio of the best, or is negligible.
 _TOLERANCE, _NEGLIGIBLE = 1.2, 1e-6
 
 

@@ -24,6 +24,7 @@ class Ends(NamedTuple):
     converged: Array
 
 
+@np.errstate(all="ignore")  # a step that overflows is simply rejected
 def descend(
     problem: Problem,
     points: Array,
@@ -108,6 +109,5 @@ def _hopeless(
 ) -> Array:
     best = np.full(races.max() + 1, lead)
     np.minimum.at(best, races, objective)
-    with np.errstate(invalid="ignore"):
-        reach = objective - (earlier - objective) * steps_left / _RACE_EVERY
+    reach = objective - (earlier - objective) * steps_left / _RACE_EVERY
     return np.asarray(reach > 1.05 * best[races])

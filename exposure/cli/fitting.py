@@ -34,7 +34,7 @@ def fit(
         ),
     ] = None,
     vocab_size: Annotated[
-        int | None, named("V", "Or the number of classes: ln V is the untrained loss.")
+        int | None, named("V", "Vocabulary size or classes. ln V is the untrained loss.")
     ] = None,
     objective: Annotated[
         str, named("huber|squares|paper", "On log residuals; on the raw loss; the law's own.")
@@ -44,7 +44,7 @@ def fit(
     size: Annotated[str | None, named("total|active|geometric", "N, for sparse models.")] = None,
     transform: Annotated[
         str | None,
-        named("error|logit|root:K", "The loss column holds an accuracy: fit this of it."),
+        named("error|logit|root:K", "Turn an accuracy into a loss before fitting."),
     ] = None,
     crop: Annotated[str | None, named("X|auto|none", "Drop a curve's points below this x.")] = None,
     starts: Annotated[int | None, named("N", "Random starts in each round.")] = None,
