@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from healthy import WIDTH, Trial, natural_documents
+from healthy import EOS, WIDTH, Trial, natural_documents
 from helpers import codes, documents
 from torch.utils.data import DataLoader
 
+from exposure import Corpus
 from exposure.analysis import audit
 from exposure.analysis.findings import loading
 
@@ -99,6 +100,35 @@ def test_two_of_six_ranks_share_a_shard(tmp_path, with_corpus):
         [1, 5],
         tokens(shards[1]),
     )
+
+
+@both_ways
+def test_ranks_that_take_their_share_of_different_shuffles(tmp_path, with_corpus):
+    texts = [np.array(document) for document in documents(600, 30, 60)]
+    run = trial(tmp_path, with_corpus, texts, seed=1)
+    orders = [[run.rng.permutation(600)[:300] for _ in range(3)] for _ in range(2)]
+    found = alarms(on_ranks(run, orders))["rank_overlap"]
+    both = (set(mine) & set(yours) for mine, yours in zip(*orders, strict=True))
+    assert found["tokens"] == sum(tokens(numbers, texts) for numbers in both)
+
+
+@pytest.mark.parametrize(("with_corpus", "severity"), [(False, "warning"), (True, "error")])
+def test_one_batch_for_ever(tmp_path, with_corpus, severity):
+    run = trial(tmp_path, with_corpus)
+    run.record([run.batches(range(BATCH)) * 30])
+    found = alarms(audit(run.run))["early_repeat"]
+    assert (found["severity"], found["tokens"]) == (severity, 29 * tokens(range(BATCH)))
+
+
+@both_ways
+def test_a_small_source_that_has_come_a_few_times_is_not_blamed_on_workers(tmp_path, with_corpus):
+    texts = [np.array(document) for document in documents(400, 30, 60)]
+    run = trial(tmp_path, with_corpus, texts)
+    is_small = run.rng.random(400) < 0.5
+    order = np.where(is_small, (is_small.cumsum() - 1) % 40, 40 + (~is_small).cumsum())
+    run.record([run.batches(order)])
+    [found] = alarms(audit(run.run)).values()
+    assert (found["code"], found["severity"], found["units"]) == ("hot_subset", "warning", 40)
 
 
 @both_ways
@@ -209,6 +239,33 @@ def test_a_resume_that_skips(tmp_path, with_corpus, shuffled, lost_steps, wrappe
     assert found["resume_skip"]["tokens"] == pytest.approx(tokens(order[36:48]), rel=0.2)
 
 
+def test_a_skip_in_a_stream_that_comes_round_again(tmp_path):
+    run = trial(tmp_path, True)
+    stream = run.stream(range(SIZE))
+    batches = run.rows(stream[: len(stream) // WIDTH * WIDTH].reshape(-1, WIDTH))
+    run.record([batches[:8]])
+    run.record([batches[12:], batches], resume_step=8, expect="fixed-order")
+    assert set(alarms(audit(run.run))) == {"resume_skip"}
+
+
+def test_a_resume_into_the_next_source_is_a_new_phase(tmp_path):
+    run = trial(tmp_path, False)
+    sources = {"web": DISTINCT[:70], "anneal": DISTINCT[70:]}
+    run.options["corpus"] = Corpus.build(sources, tmp_path / "corpus", eos_id=EOS)
+    run.record([run.batches(range(40))])
+    run.record([run.batches(range(70, SIZE))], resume_step=10)
+    assert not alarms(audit(run.run))
+
+
+def test_a_training_split_of_the_corpus(tmp_path):
+    run = trial(tmp_path, True, seed=1)
+    split = run.rng.permutation(SIZE)[:80].tolist()
+    generator = torch.Generator().manual_seed(0)
+    run.record([DataLoader(split, BATCH, True, collate_fn=run.padded, generator=generator)] * 3)
+    assert not alarms(audit(run.run, expect="epochs=3"))
+    assert set(alarms(audit(run.run, expect="epochs=4"))) == {"intent_violated"}
+
+
 def test_a_fork_that_starts_its_data_again_is_a_warning(tmp_path):
     run = trial(tmp_path, True)
     [batches] = run.epochs(1)
@@ -253,6 +310,14 @@ def test_truncation(tmp_path, limit, severity, basis):
     assert set(alarms(result)) <= {"truncation", "unattributed"}  # 20 tokens are hard to place
     [source] = result.sources.values()
     assert (source["truncated_tokens"], source["dropped_tokens"]) == (sum(lost), 0)
+
+
+def test_truncation_of_the_middle(tmp_path):
+    texts = [np.array(document) for document in documents(30, 200, 300)]
+    run = trial(tmp_path, False, [np.hstack([text[:45], text[-45:]]) for text in texts])
+    run.options["corpus"] = Corpus.build(texts, tmp_path / "corpus", eos_id=EOS)
+    run.record(run.epochs(1))
+    assert alarms(audit(run.run))["truncation"]["tokens"] == tokens(range(30), texts) - 30 * 90
 
 
 @both_ways

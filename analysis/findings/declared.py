@@ -19,7 +19,9 @@ class Outcome:
 
     topology: str
     rounds: Histogram
-    passes: float | None  # over the whole corpus; None without one
+    passes: float | None  # over the loader's dataset or the corpus; None if neither is known
+    is_shuffled: bool  # evidently without replacement
+    samples: float  # about how many independent repeats there are
     knows_copies: bool
     repeats_are_the_datas: bool
     spare_tokens: float  # repeats in one pass that padding or doubt may explain
@@ -71,11 +73,12 @@ def _unchecked(message: str, fix: str) -> Finding:
 def _breach(intent: Intent, outcome: Outcome) -> str | None:
     rounds, topology, epochs = outcome.rounds, outcome.topology, intent.epochs
     if intent.replacement:
-        if topology == "epochs":
+        if topology == "epochs" and outcome.is_shuffled:
             return "Sampling with replacement was declared, but the run went through whole passes."
         # Without a corpus, only repeats show how large the data is.
         passes = outcome.passes or (rounds.poisson_rate if topology == "with_replacement" else None)
-        return _count(epochs, passes, 0.1, outcome) if epochs and passes else None
+        tolerance = 0.1 if outcome.passes else 0.1 + 3 / math.sqrt(outcome.samples + 1)
+        return _count(epochs, passes, tolerance, outcome) if epochs and passes else None
     declared = "once" if intent.once else f"epochs={epochs:g}"
     most = 1 if intent.once or not epochs else math.ceil(epochs)
     beyond = rounds.tokens_beyond(most)
@@ -89,11 +92,13 @@ def _breach(intent: Intent, outcome: Outcome) -> str | None:
         return f"{declared} was declared, but {beyond:,} tokens came {times}."
     if not epochs:
         return None
-    if outcome.knows_copies:
+    if outcome.knows_copies or outcome.passes:
         passes = outcome.passes or (rounds.mean if epochs >= 1 else None)
         return _count(epochs, passes, 0.02 + outcome.spare_passes, outcome) if passes else None
     # Duplicates would raise the mean, and leave the median.
-    return _count(epochs, rounds.median, 0, outcome) if rounds.median < int(epochs) else None
+    if outcome.is_over and rounds.median < int(epochs):
+        return f"{declared} was declared, but most of the data came only {rounds.median:,}x."
+    return None
 
 
 def _count(epochs: float, passes: float, tolerance: float, outcome: Outcome) -> str | None:

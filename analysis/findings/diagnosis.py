@@ -21,12 +21,14 @@ from .histogram import Histogram
 from .labels import label_findings
 from .loading import Resume, load_draws
 from .mixture import mixture_findings
-from .order import same_order
+from .order import same_order, stuck
 from .passes import recorded_passes, uneven_ranks
-from .resumes import joins, replays, skips
+from .replays import replays
+from .resumes import joins
 from .seen import Holdings, Seen
+from .skips import skips
 from .subsets import Subset, hot_finding, hot_subset, upweighted_source
-from .topology import Repeats, holds_repeats_back, repetition, topology
+from .topology import Repeats, repetition, topology
 from .truncation import truncated, truncation
 from .unseen import never_seen, short_pass, shortfall, unseen_keys
 
@@ -111,15 +113,17 @@ class _Checks:
             is_hot = self._members(hot)
             found.append(hot_finding(hot, rounds, draws, is_hot, bool(self.intent.mixture)))
             draws = draws if is_hot.all() else draws.only(~is_hot)
-        early, draws = early_repeats(draws, self.intent, even_sources=source is None)
+        early, draws = early_repeats(draws, self.intent, source is None, self.passes)
         unseen = None if self.short is None else unseen_keys(self.short, draws)
-        resumed = list(joins(draws, self.resumes, self.passes, unseen))
+        phases = np.zeros(0) if seen is None else seen.holdings.source_starts()
+        resumed = list(joins(draws, self.resumes, self.passes, phases, unseen))
         replayed = list(replays(resumed))
         found += [*early, *(item for item, _ in replayed)]
         if replayed:
             draws = draws.only(~np.isin(np.arange(len(draws)), np.hstack([c for _, c in replayed])))
         if not self.intent.fixed_order:
-            found += same_order(draws, bool(self.passes) and all(p.sequential for p in self.passes))
+            early += (is_stuck := list(stuck(draws, self.passes, unseen)))
+            found += is_stuck or same_order(draws, self.passes)
 
         repeats = None
         if rounds is not None:
@@ -129,7 +133,7 @@ class _Checks:
             found += corpus_duplicates(repeats, result.topology)
         has_passes = result.topology != "with_replacement" and not self.intent.replacement
         is_vouched = any(known.dataset_size for known in self.passes) or draws.is_in_corpus_order
-        has_passes &= is_vouched or holds_repeats_back(draws, unseen or 0)
+        has_passes &= is_vouched or draws.holds_repeats_back(unseen or 0)
         if not self.has_gaps:  # what the ledger lacks would pass for what the loader left out
             named = {item["resume_step"] for item, _ in replayed}
             unseen_tokens = 0 if self.short is None else int(self.short.tokens.sum())
@@ -151,7 +155,7 @@ class _Checks:
         if seen is not None and self.short is not None and seen.holdings.summary:
             documents = seen.holdings.summary["documents"]
             was_due = self.is_over and (self.intent.epochs or 0) >= 1
-            if has_passes or (bad_resume and not self.intent.replacement):
+            if has_passes:
                 unseen = never_seen(seen, self.short, draws, self.passes, bad_resume, was_due)
         if unseen is None or unseen["severity"] != "error":
             documents = documents if has_passes else None
@@ -178,7 +182,17 @@ class _Checks:
             if self.cut is not None:
                 size -= np.dot(np.where(self.cut, seen.missing, seen.end_tokens), seen.copies)
             passes = float(seen.units("tokens").sum() / size)
+        sizes = {known.dataset_size for known in self.passes}
+        if (
+            len(sizes) == 1
+            and (size := sizes.pop())
+            and draws.per_row == 1
+            and shape != "duplicates"
+        ):
+            passes = self.counts["sequences"] / size
         return Outcome(
+            is_shuffled=draws.holds_repeats_back(0),
+            samples=draws.rows(draws.repeats),
             topology=shape,
             rounds=repeats.rounds,
             passes=passes,

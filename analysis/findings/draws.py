@@ -1,5 +1,6 @@
 """A run as a sequence of draws: each is one sighting of a piece of data, in training order."""
 
+import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from exposure.kernels import Array, kernel
+
+from .chance import UNLIKELY, binomial_tail
 
 
 @dataclass(frozen=True)
@@ -95,12 +98,30 @@ class Draws:
         return _pass_starts(self.previous, self.per_row)
 
     @cached_property
+    def first_pass(self) -> int:
+        """Its length."""
+        return int(np.append(self.pass_starts, len(self))[1])
+
+    @cached_property
     def is_in_corpus_order(self) -> bool:
-        behind = 0
-        for mine in self.by_rank(~self.repeats & (self.copies == 1)):
+        behind, in_first_pass = 0, np.arange(len(self)) < self.first_pass
+        for mine in self.by_rank(~self.repeats & (self.copies == 1) & in_first_pass):
             places = self.place[mine]
             behind += np.count_nonzero(places < np.maximum.accumulate(places))
-        return len(self.firsts) >= 8 and behind <= 0.01 * len(self.firsts)
+        return self.first_pass >= 8 and behind <= 0.01 * self.first_pass
+
+    def holds_repeats_back(self, unseen: float) -> bool:
+        """Its first pass has fewer repeats than sampling with replacement could well give."""
+        if not self.repeats.any():
+            return True
+        size, keys = self.first_pass, len(self.firsts) + unseen
+        by_chance = -math.expm1(-size / keys) * keys / size  # the share that would be new
+        new = size - int(self.repeats[:size].sum())
+        return binomial_tail(new / self.per_row, size / self.per_row, by_chance) < 10 * UNLIKELY
+
+    def first_of(self, step: int) -> int:
+        """The number of the first draw at `step` or after it."""
+        return int(np.searchsorted(self.step, step))
 
     def by_rank(self, chosen: Array) -> list[Array]:
         found = np.flatnonzero(chosen)

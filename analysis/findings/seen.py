@@ -30,7 +30,12 @@ class Holdings:
     def copies(self, units: Array) -> Array:
         if self._index is None or not self.has_copies:
             return np.ones(len(units), np.int64)
-        return np.asarray(self._index.labels(units)["copies"].to_numpy())
+        return self._index.copies(units)
+
+    def source_starts(self) -> Array:
+        """The number of each source's first document, where sources follow one another."""
+        sources = self.summary["sources"].values() if self.summary else ()
+        return np.cumsum([source["documents"] for source in sources])[:-1]
 
     def lengths(self, units: Array) -> Array | None:
         try:
@@ -93,6 +98,11 @@ class Seen:
         is_cut = (self.missing > _END_TOKENS) & (self.units("unique_tokens") == self._extent[2])
         starts, stops, _ = self._extent
         return is_cut & (starts == 0), is_cut & (starts > 0) & (stops >= self.lengths - _END_TOKENS)
+
+    @cached_property
+    def lacks_middle(self) -> Array:
+        starts, stops, _ = self._extent
+        return (self.missing > _END_TOKENS) & (starts == 0) & (stops >= self.lengths - _END_TOKENS)
 
     @cached_property
     def end_tokens(self) -> Array:

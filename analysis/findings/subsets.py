@@ -12,7 +12,8 @@ from .draws import Draws
 from .histogram import Histogram
 from .seen import Seen
 
-_HOT, _MEAN_HOT = 5, 8  # times the median: the least that is hot, and the subset's least mean
+# Times the median: the least that is hot, the subset's least mean, and that of an error.
+_HOT, _MEAN_HOT, _VERY_HOT = 3, 4, 8
 _HOT_SHARE, _HOT_ERROR = 0.05, 0.1
 _UPWEIGHTED = 1.5
 
@@ -56,23 +57,34 @@ def subset_from(least: int, rounds: Histogram, seen: Seen | None) -> Subset | No
 
 def hot_subset(rounds: Histogram, seen: Seen | None, knows_copies: bool, row: int) -> Subset | None:
     """Where copies are unknown, a few texts or a long tail are taken for the data's duplicates."""
-    hot = rounds.times >= _HOT * rounds.median
-    tokens = rounds.tokens[hot].sum()
-    if tokens < _HOT_SHARE * rounds.tokens.sum():
-        return None
-    if tokens < _MEAN_HOT * rounds.median * rounds.positions[hot].sum():
-        return None
-    subset = subset_from(_HOT * rounds.median, rounds, seen)
-    assert subset is not None
-    is_many = subset.unique_tokens >= 8 * row if subset.units is None else subset.units >= 5
-    is_many |= bool(subset.units and subset.share >= 0.25 and subset.repeats >= 20 * rounds.median)
-    return subset if knows_copies or (subset.is_even and is_many) else None
+    for least, mean in ((_HOT, _MEAN_HOT), (5, _VERY_HOT)):
+        hot = rounds.times >= least * rounds.median
+        tokens, size = rounds.tokens[hot].sum(), rounds.positions[hot].sum()
+        if tokens < max(_HOT_SHARE * rounds.tokens.sum(), mean * rounds.median * size):
+            continue
+        # A random sample's tail thins out steadily, where a subset stands apart.
+        warm = rounds.positions[~hot & (rounds.times > rounds.median)].sum()
+        if mean < _VERY_HOT and warm > size / 3:
+            continue
+        subset = subset_from(least * rounds.median, rounds, seen)
+        assert subset is not None
+        if subset.units is None:
+            is_many = subset.unique_tokens >= 8 * row
+        else:
+            is_gross = subset.share >= 0.25 and subset.repeats >= 20 * rounds.median
+            is_many = subset.units >= 40 / mean or is_gross
+        if (knows_copies and mean == _VERY_HOT) or (is_many and (knows_copies or subset.is_even)):
+            return subset
+    return None
 
 
 def hot_finding(
     subset: Subset, rounds: Histogram, draws: Draws, is_hot: Array, is_declared: bool
 ) -> Finding:
-    severity: Severity = "error" if subset.share >= _HOT_ERROR and not is_declared else "warning"
+    is_grave = subset.share >= _HOT_ERROR and subset.repeats >= _VERY_HOT * rounds.median
+    severity: Severity = "error" if is_grave and not is_declared else "warning"
+    if not draws.frame.knows_copies and not is_grave and subset.share < 0.25:
+        severity = "info"  # the data may well hold a part of itself a few times
     if subset.units is None:  # passages: boilerplate looks the same
         severity = "warning" if subset.share >= 2 * _HOT_ERROR else "info"
     what = f"{subset.unique_tokens:,} tokens"

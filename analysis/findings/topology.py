@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..audits.database import RunDatabase
-from .chance import UNLIKELY, binomial_tail
 from .draws import Draws
 from .histogram import Histogram
 from .seen import Seen
@@ -97,17 +96,6 @@ def repetition(run: RunDatabase, repeats: Repeats, draws: Draws, shape: str) -> 
         "sampled": draws.frame.sampled or repeats.seen is None,
         "subset": subset and subset.fields(),
     }
-
-
-def holds_repeats_back(draws: Draws, unseen: float) -> bool:
-    """Its first pass has fewer repeats than sampling with replacement could well give."""
-    if not draws.repeats.any():
-        return True
-    size = int(np.append(draws.pass_starts, len(draws))[1])
-    keys = len(draws.firsts) + unseen
-    by_chance = -math.expm1(-size / keys) * keys / size  # the share that would be new
-    new = size - int(draws.repeats[:size].sum())
-    return binomial_tail(new / draws.per_row, size / draws.per_row, by_chance) < 10 * UNLIKELY
 
 
 def _goes_in_passes(draws: Draws) -> bool:

@@ -78,12 +78,15 @@ def never_seen(
     severity: Severity = "warning"
     cause, fix, faulty = _LEFT_OUT, _INDEX_LESS, short.is_material
     if bad_resume and (has_ended or drew_a_pass or went_round.any()) and short.documents.any():
-        severity, faulty = "error", short.documents > 0
+        severity, faulty = "error", faulty if went_round.any() else short.documents > 0
         cause, fix = _LOST_PLACE, _MEND
     elif (has_ended or leaves_holes or went_round.all()) and (
         _is_one_part(seen_share, ranks, 0.15) and faulty.any()
     ):
         severity, cause, fix = "error", _SHARDED_TWICE, _SHARD_ONCE
+    elif _gives_its_dataset(passes, draws):
+        severity = "info"
+        cause = "The loader gave all of its dataset, which is only a part of the index."
     elif was_due:
         severity = "error"
     elif (faulty & went_round).any():
@@ -111,6 +114,11 @@ def never_seen(
         sources={name: missed for name, missed in by_source if missed},
         wasted_share=0.0,
     )
+
+
+def _gives_its_dataset(passes: Sequence[Pass], draws: Draws) -> bool:
+    spare = draws.allowance / draws.frame.rate
+    return any(p.ended and p.dataset_size and p.rows + spare >= p.dataset_size for p in passes)
 
 
 def unseen_keys(short: Shortfall, draws: Draws) -> float:
@@ -141,7 +149,7 @@ def short_pass(
     for whole in (known for known in passes if known.ended):
         after_resume = whole.is_resumed and bad_resume and len(draws.pass_starts) == 1
         first_step = 0 if after_resume else whole.first_step
-        within = slice(*np.searchsorted(draws.step, [first_step, whole.last_step + 1]))
+        within = slice(draws.first_of(first_step), draws.first_of(whole.last_step + 1))
         drawn = round(np.count_nonzero(draws.start[within] == 0) / draws.frame.rate)
         in_step = whole.rows / (whole.last_step - whole.first_step + 1)
         if after_resume and whole.dataset_size and draws.per_row == 1:

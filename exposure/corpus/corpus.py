@@ -200,9 +200,13 @@ class Corpus:
                 "hash": self.hashes[numbers],
                 "source": self.sources_of(numbers),
                 "name": self._names(numbers),
-                "copies": -origins[units].astype(np.int64),
+                "copies": self.copies(units),
             }
         )
+
+    def copies(self, units: Array) -> Array:
+        """How many documents are each of these units."""
+        return np.asarray(-self._held.array("origins", np.int32)[units], np.int64)
 
     @property
     def hashes(self) -> Array:
