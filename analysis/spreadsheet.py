@@ -10,7 +10,7 @@ import pyarrow.csv
 
 # A spreadsheet runs a cell that begins like this as a formula, even in quotes. Some skip blanks
 # and invisible characters first, and some take the full-width signs for the plain ones.
-_FORMULA = r"^([\pZ\pC]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"
+_FORMULA = r"([\pZ\pC]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"
 
 
 def write_csv(table: pa.Table, file: IO[bytes], clean: Callable[[str], str] | None = None) -> None:
@@ -18,6 +18,12 @@ def write_csv(table: pa.Table, file: IO[bytes], clean: Callable[[str], str] | No
     names = _cells(pa.array(table.column_names, pa.string()), clean).to_pylist()
     columns = [_cells(column, clean) for column in table.columns]
     pyarrow.csv.write_csv(pa.table(columns, names), file)
+
+
+def unguarded(texts: list[str]) -> list[str]:
+    """Cells as they were before `write_csv`."""
+    plain = pc.replace_substring_regex(pa.array(texts, pa.string()), f"^'{_FORMULA}", r"\1")
+    return list(plain.to_pylist())
 
 
 def _cells(column: pa.ChunkedArray, clean: Callable[[str], str] | None) -> pa.ChunkedArray:
@@ -28,7 +34,7 @@ def _cells(column: pa.ChunkedArray, clean: Callable[[str], str] | None) -> pa.Ch
     if clean or not pa.types.is_string(kind):
         spelled = map(_spelled, column.to_pylist())
         column = pa.array([text and (clean or str)(text) for text in spelled], pa.string())
-    return pc.replace_substring_regex(column, _FORMULA, r"'\1")
+    return pc.replace_substring_regex(column, f"^{_FORMULA}", r"'\1")
 
 
 def _spelled(value: object) -> str | None:

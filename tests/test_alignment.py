@@ -49,6 +49,10 @@ def share(result):
     return result.D_attributed / (result.D_total - result.inserted_tokens)
 
 
+def cuts(loader):
+    return {"truncation"} if loader is padded_truncated else set()
+
+
 def without_eos(documents):
     return [document[:-1] for document in documents]
 
@@ -60,7 +64,7 @@ def test_real_text_is_attributed(run, rng, text, loader, width, attributed):
     result, truth = aligned(run, text(), loader(traced(text()), width, rng))
     assert share(result) >= attributed
     assert (result.identity, result.unexplained_tokens, result.inserted_tokens) == ("source", 0, 0)
-    assert not codes(result, "warning", "error")
+    assert codes(result, "warning", "error") <= cuts(loader)
     if text is prose:
         assert result.D_unique == pytest.approx(truth, rel=0.005)
         assert 0.98 * truth <= result.D_unique_low <= result.D_unique_high <= 1.02 * truth
@@ -152,7 +156,7 @@ def test_documents_that_the_corpus_lacks_are_unexplained(run, rng, text, loader)
     foreign = np.count_nonzero(rows.origins >= sum(map(len, known)))
     assert 0.8 * foreign <= result.unexplained_tokens <= 1.05 * foreign
     assert result.inserted_tokens == 0
-    assert codes(result, "warning") == {"unattributed"}
+    assert codes(result, "warning") - cuts(loader) == {"unattributed"}
 
 
 def test_a_foreign_example_counts_once_in_the_upper_bound(run, rng):

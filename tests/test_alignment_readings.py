@@ -81,5 +81,5 @@ def test_a_template_in_mid_document_is_no_wrong_corpus(run):
 def test_a_figure_that_is_mostly_guesses_is_given_as_a_range(run):
     rows = padded(20 * traced(chat())[:10], 128)
     result, truth = aligned(run, chat(), rows)
-    assert (truth, codes(result, "warning")) == (1280, {"unattributed"})
+    assert (truth, codes(result, "warning")) == (1280, {"truncation", "unattributed"})
     assert "between 0 and 25,600 unique" in " ".join(cli("audit", run).stdout.split()[:40])

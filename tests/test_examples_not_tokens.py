@@ -93,7 +93,7 @@ def test_lookalike_datasets_widen_the_bounds_until_named(tmp_path):
     assert "lookalike_datasets" in codes(result, "warning")
     train(tmp_path / "b", (DataLoader(Images(), 8) for _ in range(2)), name="photos")
     result = audit(tmp_path / "b")
-    assert (result.multiplicity, result.findings) == ({2: 40}, [])
+    assert (result.multiplicity, codes(result)) == ({2: 40}, {"same_order"})
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_two_augmented_views_count_once(run):
                 (model(images.flip(2)) * model(images.flip(3))).mean().backward()
                 update(optimizer)
     result = audit(run)
-    assert (result.multiplicity, result.findings) == ({2: 20}, [])
+    assert (result.multiplicity, codes(result)) == ({2: 20}, {"same_order"})
 
 
 def test_augmenting_while_fetching_ahead_is_flagged_as_a_guess(run):

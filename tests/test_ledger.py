@@ -215,7 +215,8 @@ def test_the_next_launch_seals_a_killed_one_for_plain_duckdb(killed, run, monkey
         db.execute((run / "views.sql").read_text())
         [(tokens,)] = db.sql("SELECT sum(tokens) FROM steps").fetchall()
     assert tokens == real_tokens(BATCHES + BATCHES[:1])
-    assert (audit(run).findings, list(run.glob(".*")), list(run.glob("journal/*"))) == ([], [], [])
+    assert (list(run.glob(".*")), list(run.glob("journal/*"))) == ([], [])
+    assert codes(audit(run)) == {"resume_replay"}  # the first batch came again
 
 
 def test_a_launch_leaves_the_journal_of_a_living_one_alone(run):

@@ -101,7 +101,7 @@ class Layers(Module):
 )
 def test_ways_to_run_the_network(run, kind):
     result = fit(run, kind(), accumulate_grad_batches=2)
-    assert not codes(result, "warning", "error")
+    assert (codes(result, "warning"), result.failed) == ({"same_order"}, False)  # no shuffling
     assert result.unstepped_tokens == 0
 
 

@@ -174,7 +174,8 @@ def test_the_command_on_format_1(tmp_path):
     done = cli("cluster", tmp_path / "corpus", "--json")
     assert json.loads(done.stdout)["clusters"] == 16, done.stderr
     result = audit(tmp_path / "run")
-    assert (result.clusters["multiplicity"], result.findings) == (result.multiplicity, [])
+    assert result.clusters["multiplicity"] == result.multiplicity
+    assert codes(result) == {"resume_replay"}
 
 
 def test_the_audit_against_a_counter(tmp_path, run):
@@ -194,7 +195,10 @@ def test_the_audit_against_a_counter(tmp_path, run):
         result = audit(run, until_step=step, basis=basis)
         assert result.clusters["multiplicity"] == Counter(seen.values())
         assert result.clusters["D_unique_low"] == result.clusters["D_unique_high"] == len(seen)
-        assert (result.clusters["units"], codes(result)) == (12, {"near_duplicates"})
+        assert (result.clusters["units"], codes(result)) == (
+            12,
+            {"near_duplicates", "resume_replay"},
+        )
     assert audit(run).clusters["coverage"] == 1
     assert column(run, "SELECT cluster FROM units ORDER BY unit") == [n % 12 for n in range(20)]
 

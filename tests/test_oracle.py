@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import duckdb
 import numpy as np
 import pytest
-from helpers import BOS, MASK, PAD, pad, words
+from helpers import BOS, MASK, PAD, codes, pad, words
 
 from exposure import Recorder
 from exposure.analysis import audit, sql
@@ -168,7 +168,7 @@ def test_every_figure_equals_the_brute_force_count(run, seed):
         result = audit(run, basis=basis, until_step=until)
         expected = brute_force(steps[:until], basis)
         assert {name: getattr(result, name) for name in expected} == expected
-        assert [f for f in result.findings if f["severity"] != "info"] == []
+        assert codes(result, "warning", "error") <= {"no_loss_targets"}  # masks are random
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -5,7 +5,15 @@ from typing import Any
 
 from .database import RunDatabase
 
-_MODEL = ("n_params", "active_params", "flops_per_token", "eos_id", "bos_id", "pad_id")
+_MODEL = (
+    "n_params",
+    "active_params",
+    "flops_per_token",
+    "vocab_size",
+    "eos_id",
+    "bos_id",
+    "pad_id",
+)
 _HASHES = ("tokenizer", "corpus", "canonicalisation", "mixture", "heldout")
 
 

@@ -46,7 +46,8 @@ def early_repeats(
     """The findings, and the draws without the repeats that they explain."""
     across = partial(on_other_ranks, pass_steps=[known.first_step for known in passes])
     tests: list[Callable[[Draws], Array | None]] = [echoes, echoes, across]
-    if even_sources:
+    is_one_pass = len(passes) < 2 or draws.first_of(passes[1].first_step) >= draws.opening
+    if even_sources and is_one_pass:
         tests.append(all_several_times)
     found: dict[str, Array] = {}
     left, numbers = draws, np.arange(len(draws))

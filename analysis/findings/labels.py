@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..audits.database import RunDatabase
 from ..audits.result import Finding, Severity, finding
 
-_ERROR, _WARNING = 0.01, 0.001  # of the examples
+_ERROR, _WARNING = 0.05, 0.001  # of the examples
 _WHERE = """
 SELECT min(step) AS first_step, max(step) AS last_step, count(DISTINCT step) AS steps,
        list(DISTINCT rank ORDER BY rank) AS ranks

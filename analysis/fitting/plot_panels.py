@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from exposure.kernels import Array
 
-from ..tables.one_run import FLOPS_PER_PARAMETER
+from ..laws.sizes import FLOPS_PER_PARAMETER
 from .bootstrap import LEVEL, TAILS
 from .plot_axes import BLUE, FAINT, INK, colour_bar, dots, frame, legend, sweep
 from .result import Fit

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..laws.law import Runs
+from ..laws.sizes import FLOPS_PER_PARAMETER
 from .problem import Array
 
-_FLOPS_PER_PARAMETER_TOKEN = 6
 # Sizes are rounded when written down, which must not put a fitted run outside its own fit.
 _SLACK = 1e-3
 
@@ -42,5 +42,5 @@ def _axes(runs: Runs, inputs: Sequence[str]) -> dict[str, Array]:
         axes["C"] = runs["C"]
     elif "N" in runs:
         active = runs.get("active_params", runs["N"])
-        axes["C"] = _FLOPS_PER_PARAMETER_TOKEN * np.multiply(active, runs["D_total"])
+        axes["C"] = FLOPS_PER_PARAMETER * np.multiply(active, runs["D_total"])
     return axes

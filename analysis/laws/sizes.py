@@ -11,6 +11,7 @@ SIZES = {
     "active": "N counts active parameters.",
     "geometric": "N is sqrt(total*active), which is only a rule of thumb for sparse models.",
 }
+FLOPS_PER_PARAMETER = 6  # for each token, forward and backward
 
 
 def model_size(total: Any, active: Any, size: str) -> Any:

@@ -11,7 +11,7 @@ from exposure.ledger.notes import Note
 from exposure.lineage.rows import NO_TERMS, scan_rows
 from exposure.lineage.wholeness import CUT
 from exposure.sketch.design import EVERY_HASH
-from exposure.sketch.sketch import Sketch, _shortened
+from exposure.sketch.sketch import Sketch, shortened_hashes
 
 from ..audits.database import RunDatabase
 from ..passages.samples import threshold
@@ -135,7 +135,7 @@ def _windows(ids: list[int], window: int, ends: list[int], bos: list[int]) -> tu
     assert drawn is not None
     starts, weights = drawn.passages["row_offset"] - 2, drawn.passages["weight"]
     stops = np.minimum(starts + np.where(weights > 1, weights, window), len(ids))
-    return _shortened(drawn.passages["hash"]), starts, stops, weights == 1
+    return shortened_hashes(drawn.passages["hash"]), starts, stops, weights == 1
 
 
 def _longest_run(positions: Array) -> int:

@@ -14,12 +14,12 @@ import pyarrow.parquet as pq
 from exposure.checks import shown
 from exposure.errors import ExposureError
 
+from ..spreadsheet import unguarded
 from .sheet import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, Sheet, cell, from_memory, listed, require_size
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines
 _REMARKS = ("#", "```")
-_GUARD = re.compile(r"^'(?=\s*[=+\-@])")  # keeps a spreadsheet from running the cell
 _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 # No column is sniffed or typed, and only a cell that its row lacks is NULL.
 _READ = """
@@ -95,7 +95,7 @@ def _from_text(name: str, text: str, is_name: Callable[[str], bool]) -> Sheet:
     return Sheet(
         name,
         [text.strip() for text in header[:width]],
-        [[cell(_GUARD.sub("", cells[index])) for _, cells in kept] for index in range(width)],
+        [list(map(cell, unguarded([cells[i] for _, cells in kept]))) for i in range(width)],
         [f"line {line}" for line, _ in kept],
         [f"{name}: skipped as titles or remarks: line {numbers}."] if skipped else [],
         delimiter,

@@ -11,12 +11,12 @@ from ..audits.audit import audit_opened
 from ..audits.database import RunDatabase, RunPath, Scope, literal, opened
 from ..audits.manifest import run_manifest
 from ..audits.result import Audit
+from ..laws.sizes import FLOPS_PER_PARAMETER
 from . import settings
 from .groups import Kin, digest
 from .sheet import listed
 
 Row = dict[str, Any]
-FLOPS_PER_PARAMETER = 6  # for each token, forward and backward
 _UNEXPLAINED_SHARE = 0.01
 _FROM_AUDIT = (
     *("identity", "epochs", "multiplicity", "topology"),
@@ -148,7 +148,9 @@ def _model(manifest: Row, audit: Audit) -> Row:
         "active_params": active,
         "C": float(flops * audit.D_total) if flops else None,
         "seed": settings.seed(config),
-        "vocab_size": settings.vocab_size(config) or tokenizer.get("vocabulary"),
+        "vocab_size": settings.vocab_size(config)
+        or model["vocab_size"]
+        or tokenizer.get("vocabulary"),
         **{f"{name}_hash": value for name, value in manifest["hashes"].items()},
     }
 

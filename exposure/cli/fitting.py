@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from ..errors import ExposureError
 from . import options as o
 from . import run_table as t
 from .options import named
@@ -75,8 +74,8 @@ def fit(
     result = analysis.fit(
         sources,
         law,
-        variant=_pairs("--variant", variant),
-        fix=_pairs("--fix", fix),
+        variant=t.pairs("--variant", variant),
+        fix=t.pairs("--fix", fix),
         preset=preset,
         vocab_size=vocab_size,
         objective=objective,
@@ -137,15 +136,6 @@ def predict(
         print(f"\nlow to high is a 90% interval for {'the mean law' if mean else 'a new run'}.")
         if not all(row["supported"] for row in rows):
             print("Outside the fitted region, it does not allow for the law's form being wrong.")
-
-
-def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in given or []:
-        name, _, value = (part.strip() for part in text.partition("="))
-        if not name or not value or pairs.setdefault(name, value) != value:
-            raise ExposureError(f"{option} is {text!r}. Pass each name once, as NAME=VALUE.")
-    return pairs
 
 
 COMMANDS: tuple[Callable[..., None], ...] = (fit, predict)

@@ -63,6 +63,7 @@ MANIFEST = pa.schema(
         ("identity", pa.string()),
         ("suspected_eos_id", pa.int64()),
         ("intent", pa.string()),
+        ("vocab_size", pa.int64()),
     ]
 )
 

@@ -28,6 +28,8 @@ def model_facts(model: Any) -> dict[str, Any]:
         )
     model = innermost(model)
     facts = {"model": type(model).__name__, "n_params": count_parameters(model)}
+    size = getattr(getattr(model, "config", None), "vocab_size", None)
+    facts["vocab_size"] = size if isinstance(size, int) and size > 0 else None
     for name in ("eos", "bos", "pad"):
         value = getattr(getattr(model, "config", None), f"{name}_token_id", None)
         value = value[0] if isinstance(value, list | tuple) and value else value

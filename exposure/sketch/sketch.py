@@ -163,12 +163,12 @@ class Sketch:
         records, steps, _, thresholds = zip(*parts, strict=True)
         joined, sizes = _joined(records), [len(part) for part in steps]
         columns = {name: np.ascontiguousarray(joined[name]) for name in joined.dtype.names or ()}
-        columns["hash"] = _shortened(columns["hash"])
-        columns["threshold"] = np.repeat(_shortened(np.array(thresholds, np.uint64)), sizes)
+        columns["hash"] = shortened_hashes(columns["hash"])
+        columns["threshold"] = np.repeat(shortened_hashes(np.array(thresholds, np.uint64)), sizes)
         return columns | {"step": np.concatenate(steps)}
 
 
-def _shortened(hashes: Array) -> Array:
+def shortened_hashes(hashes: Array) -> Array:
     """Ones after the leading bits: the order is kept, and the ledger is a third smaller."""
     spare = np.frexp(hashes >> np.uint64(_STORED_BITS))[1].astype(np.uint64)
     return np.asarray(hashes | ((np.uint64(1) << spare) - np.uint64(1)))
