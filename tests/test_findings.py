@@ -7,7 +7,7 @@ from healthy import EOS, WIDTH, Trial, natural_documents
 from helpers import codes, documents
 from torch.utils.data import DataLoader
 
-from exposure import Corpus
+from exposure import Corpus, Recorder
 from exposure.analysis import audit
 from exposure.analysis.findings import loading
 
@@ -328,6 +328,14 @@ def test_the_counts_of_the_datas_own_duplicates(tmp_path, with_corpus):
     [found] = (item for item in result.findings if item["code"] == "corpus_duplicates")
     assert found["tokens"] == tokens(range(10)) + 8 * len(DISTINCT[0])
     assert (result.topology, alarms(result)) == ("duplicates", {})
+
+
+def test_declared_spans_overrule_equal_tokens(run):
+    with Recorder(run) as rec:
+        for unit in range(40):
+            rec.observe(np.full((1, 8), 7), spans=[[(unit, 3, 7), (unit, 9, 13)]])
+            rec.step()
+    assert (audit(run).topology, audit(run).failed) == ("single_pass", False)
 
 
 def test_a_gap_in_the_ledger_is_not_blamed_on_the_loader(tmp_path):

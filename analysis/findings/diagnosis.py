@@ -154,9 +154,16 @@ class _Checks:
             yield truncation(seen, self.cut, draws)
         if seen is not None and self.short is not None and seen.holdings.summary:
             documents = seen.holdings.summary["documents"]
-            was_due = self.is_over and (self.intent.epochs or 0) >= 1
             if has_passes:
-                unseen = never_seen(seen, self.short, draws, self.passes, bad_resume, was_due)
+                unseen = never_seen(
+                    seen,
+                    self.short,
+                    draws,
+                    self.passes,
+                    bad_resume,
+                    self.is_over,
+                    self.intent.epochs or 0,
+                )
         if unseen is None or unseen["severity"] != "error":
             documents = documents if has_passes else None
             unseen = short_pass(self.passes, draws, documents, bad_resume) or unseen

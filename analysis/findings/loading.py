@@ -63,12 +63,12 @@ def load_draws(
     """`copies_of` is None where a unit's copies are not known. None if nothing has a key."""
     steps = run.db.execute(_STEPS).fetchnumpy()
     if has_units and counts["identity"] in ("source", "example"):
-        rows = _SPANS.format(width=max(steps["width"].max(), 1))
-        found, rate = _fetch(run, rows, "raw_spans")
-        live = found["undone_in"] == 0
-        sure = found["tokens"][live & found["sure"]].sum() / rate
-        if counts["identity"] == "example" or sure >= counts["D_total"] / 4:
-            return _arrange(run, counts, steps, found, rate, copies_of)
+        # Declared spans that mostly miss the fixed positions go by their own starts.
+        for width in (max(steps["width"].max(), 1), *[1] * (not counts["sources"])):
+            found, rate = _fetch(run, _SPANS.format(width=width), "raw_spans")
+            sure = found["tokens"][(found["undone_in"] == 0) & found["sure"]].sum() / rate
+            if sure >= counts["D_total"] / 4 or (width == 1 and not counts["sources"]):
+                return _arrange(run, counts, steps, found, rate, copies_of)
     # Whole documents recur inside rows that never do, so a stream's row goes by its first piece.
     condition = "true" if counts["identity"] == "document" else "row_offset = 0"
     found, rate = _fetch(run, _SEGMENTS.format(condition=condition), "raw_segments")

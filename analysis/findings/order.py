@@ -18,7 +18,10 @@ _STUCK_STEPS = 10
 def stuck(draws: Draws, passes: Sequence[Pass], unseen: float | None) -> Iterator[Finding]:
     """Every step has the same batch. That is sound only if there is no other data."""
     steps = draws.step[-1] - draws.step[0] + 1
-    if len(draws.firsts) > draws.per_step or steps < _STUCK_STEPS or draws.frame.rate < 1:
+    is_one_batch = (
+        len(draws.firsts) <= draws.per_step and len(draws) >= 0.9 * steps * draws.per_step
+    )
+    if not is_one_batch or steps < _STUCK_STEPS or draws.frame.rate < 1:
         return
     sizes = [known.dataset_size or 0 for known in passes]
     has_more = max(unseen or 0, max(sizes, default=0) - draws.per_step) >= draws.per_step

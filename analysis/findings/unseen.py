@@ -61,9 +61,10 @@ def never_seen(
     draws: Draws,
     passes: Sequence[Pass],
     bad_resume: bool,
-    was_due: bool,
+    is_over: bool,
+    epochs: float,
 ) -> Finding | None:
-    """`draws` lack the repeats that faults explain. `was_due`: a whole pass was declared."""
+    """`draws` lack the repeats that faults explain. `epochs` are those declared, or 0."""
     summary, ranks = seen.holdings.summary, draws.frame.ranks
     assert summary is not None
     trained = seen.by_source(seen.units("tokens"))
@@ -71,7 +72,7 @@ def never_seen(
     went_round = (trained >= np.maximum(1.25 * touched, 1)) & (len(draws.pass_starts) > 1)
     went_round |= (trained == 0) & went_round[trained > 0].all()
     has_ended = bool(passes and passes[-1].ended)
-    drew_a_pass = trained.sum() + short.spare >= touched.sum() + short.tokens.sum()
+    drew_a_pass = is_over and trained.sum() + short.spare >= touched.sum() + short.tokens.sum()
     seen_share = 1 - short.tokens.sum() / short.sizes.sum()
     leaves_holes = draws.is_in_corpus_order and _leaves_holes(seen, draws)
 
@@ -87,7 +88,7 @@ def never_seen(
     elif _gives_its_dataset(passes, draws):
         severity = "info"
         cause = "The loader gave all of its dataset, which is only a part of the index."
-    elif was_due:
+    elif is_over and epochs >= 1:
         severity = "error"
     elif (faulty & went_round).any():
         faulty = faulty & went_round
