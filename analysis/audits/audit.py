@@ -62,7 +62,8 @@ def audit_opened(
     known = corpora(ledger)
     join_corpora(ledger, known)
     counts["passages"] = estimate(ledger, counts, gaps.tokens)
-    found, coverage = {}, None
+    found: dict[str, Any] = {}
+    coverage = None
     if counts["identity"] != "passage":
         found, coverage = support(ledger, known, gaps.tokens)
     if not found or are_rows_remade(ledger, counts, found):

@@ -107,7 +107,7 @@ class Draws:
         behind, in_first_pass = 0, np.arange(len(self)) < self.first_pass
         for mine in self.by_rank(~self.repeats & (self.copies == 1) & in_first_pass):
             places = self.place[mine]
-            behind += np.count_nonzero(places < np.maximum.accumulate(places))
+            behind += int(np.count_nonzero(places < np.maximum.accumulate(places)))
         return self.first_pass >= 8 and behind <= 0.01 * self.first_pass
 
     def holds_repeats_back(self, unseen: float) -> bool:

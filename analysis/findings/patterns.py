@@ -91,7 +91,7 @@ def all_several_times(draws: Draws) -> Array | None:
     single = draws.copies == 1
     times = np.bincount(draws.key[single], minlength=draws.key.max() + 1)
     keys_by_times = np.bincount(times)[1:]
-    if not keys_by_times.size or (usual := keys_by_times.argmax() + 1) == 1:
+    if not keys_by_times.size or (usual := int(keys_by_times.argmax()) + 1) == 1:
         return None
     alike, keys = keys_by_times.max() / draws.per_row, keys_by_times.sum() / draws.per_row
     if alike < _MOST_KEYS * keys or binomial_tail(alike, keys, _POISSON_PEAK) >= UNLIKELY:

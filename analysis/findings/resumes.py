@@ -61,7 +61,7 @@ class Join:
         draws, done, before = self.draws, self.distinct(self.start, self.at), self.before
         if before and before.ended:
             return 0
-        left = len(draws.firsts) - done
+        left: float = len(draws.firsts) - done
         if self.start:  # earlier passes show how much the loader has, whatever the corpus holds
             earlier = draws.pass_starts[: np.searchsorted(draws.pass_starts, self.start) + 1]
             size = max(

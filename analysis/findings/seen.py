@@ -93,26 +93,19 @@ class Seen:
         return np.asarray(self.lengths - self.units("unique_tokens"))
 
     @cached_property
-    def ends_only(self) -> tuple[Array, Array]:
-        """The units of which only a head was seen, and those of which only a tail was."""
-        is_cut = (self.missing > _END_TOKENS) & (self.units("unique_tokens") == self._extent[2])
-        starts, stops, _ = self._extent
-        return is_cut & (starts == 0), is_cut & (starts > 0) & (stops >= self.lengths - _END_TOKENS)
-
-    @cached_property
-    def lacks_middle(self) -> Array:
-        starts, stops, _ = self._extent
-        return (self.missing > _END_TOKENS) & (starts == 0) & (stops >= self.lengths - _END_TOKENS)
+    def cuts(self) -> tuple[Array, Array, Array]:
+        """The units of which only a head was seen, only a tail, and both without the middle."""
+        starts = self.pieces("start")[self.first_pieces]
+        stops = self.pieces("stop")[np.append(self.first_pieces[1:], 0) - 1]
+        unique, is_cut = self.units("unique_tokens"), self.missing > _END_TOKENS
+        has_head = is_cut & (starts == 0)
+        has_tail = is_cut & (stops >= unique + self.missing - _END_TOKENS)
+        is_one_piece = unique == stops - starts
+        return has_head & is_one_piece, has_tail & is_one_piece, has_head & has_tail
 
     @cached_property
     def end_tokens(self) -> Array:
         return np.where(self.missing <= _END_TOKENS, self.missing, 0)
-
-    @cached_property
-    def _extent(self) -> tuple[Array, Array, Array]:
-        starts = self.pieces("start")[self.first_pieces]
-        stops = self.pieces("stop")[np.append(self.first_pieces[1:], 0) - 1]
-        return starts, stops, stops - starts
 
     def by_source(self, values: Array) -> Array:
         sums = np.bincount(self.units("label"), values, max(len(self.holdings.sources), 1))

@@ -13,8 +13,7 @@ _ERROR, _WARNING = 0.5, 0.05  # of the tokens of the documents that were drawn
 
 def truncated(seen: Seen, longest_row: int, rows_in_step: int) -> Array:
     """By unit. Rows that are still to come leave heads and tails alike, or one head a row."""
-    heads, tails = seen.ends_only
-    kept, other, _ = sorted((heads, tails, seen.lacks_middle), key=np.sum, reverse=True)
+    kept, other, _ = sorted(seen.cuts, key=np.sum, reverse=True)
     partial = int(np.count_nonzero(seen.missing > seen.end_tokens))
     is_one_sided = kept.sum() >= max(10 * other.sum(), 0.9 * partial, rows_in_step + 10)
     # With few documents: every cut falls where one row is full, as no cut in a stream does.
@@ -31,7 +30,7 @@ def truncation(seen: Seen, cut: Array, draws: Draws) -> Finding:
     share = lost / int(seen.lengths.sum())
     severity: Severity = "error" if share >= _ERROR else "warning" if share >= _WARNING else "info"
     limit = int(np.median(seen.units("unique_tokens")[cut]))
-    heads, tails = (side[cut].all() for side in seen.ends_only)
+    heads, tails, _ = (side[cut].all() for side in seen.cuts)
     end = "first" if heads else "last" if tails else "outer"
     by_source = zip(seen.holdings.sources, seen.by_source(seen.missing * cut).tolist(), strict=True)
     return finding(
