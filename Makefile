@@ -17,6 +17,14 @@ lint: .venv/installed-dev
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/auditing.py
+	$(BIN)/python benchmarks/healthy.py
+	$(BIN)/python benchmarks/lookups.py
+	$(BIN)/python benchmarks/report.py
+	$(BIN)/python benchmarks/preflight.py
+	$(BIN)/pip install --quiet --target build/peers chinchilla==0.2.0
+	$(BIN)/python benchmarks/fitting.py --peers build/peers
+	$(BIN)/python benchmarks/forecasting.py
+	$(BIN)/python benchmarks/planning.py
 	$(BIN)/pip install --quiet rensa==0.5.0 tokengrams==0.3.3
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/corpus.py

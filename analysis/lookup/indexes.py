@@ -22,7 +22,7 @@ class Indexes:
 
     def __init__(self, run: RunDatabase, given: GivenCorpus = None) -> None:
         self._run = run
-        self.summaries: dict[str, Summary] = {
+        self._summaries: dict[str, Summary] = {
             row["attempt"]: json.loads(row["corpus"]) | {"hash": row["corpus_hash"]}
             for row in run.rows(_CORPORA)
         }
@@ -31,7 +31,7 @@ class Indexes:
             self._adopt(given)
 
     def of(self, attempt: str) -> "Corpus | None":
-        if (summary := self.summaries.get(attempt)) is None:
+        if (summary := self._summaries.get(attempt)) is None:
             return None
         if summary["hash"] not in self._opened:
             self._opened[summary["hash"]] = open_index(self._run, summary)
@@ -46,7 +46,7 @@ class Indexes:
     def required(self, attempt: str) -> "Corpus":
         if (corpus := self.of(attempt)) is None:
             raise ExposureError(
-                f"The index {self.summaries[attempt]['path']} is gone or has changed. Put it "
+                f"The index {self._summaries[attempt]['path']} is gone or has changed. Put it "
                 "back, or give `show` and `find` its new place as --corpus."
             )
         return corpus
@@ -72,8 +72,8 @@ class Indexes:
         from exposure import Corpus
 
         corpus = given if isinstance(given, Corpus) else Corpus(given, check_files=False)
-        if corpus.hash not in {summary["hash"] for summary in self.summaries.values()}:
-            cause = "another corpus" if self.summaries else "no corpus"
+        if corpus.hash not in {summary["hash"] for summary in self._summaries.values()}:
+            cause = "another corpus" if self._summaries else "no corpus"
             raise ExposureError(
                 f"{self._run.name} was recorded with {cause}, so its spans do not refer to "
                 f"{corpus.path}. Pass the index that the Recorder was given, or none."
