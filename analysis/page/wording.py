@@ -1,5 +1,6 @@
 """An audit's verdict and findings in words, for the terminal, the page and notebooks alike."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -27,6 +28,11 @@ def percent(share: float) -> str:
     if 0 < share < 0.001:
         return "<0.1%"
     return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def scientific(value: float, figures: int = 3) -> str:
+    """As people type it: 2e9, and not 2e+09."""
+    return re.sub(r"e\+?(-?)0?", r"e\1", f"{value:.{figures}g}")
 
 
 def shortened(text: str, most: int) -> str:

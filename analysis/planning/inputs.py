@@ -14,7 +14,7 @@ from exposure.errors import ExposureError
 from ..laws.sizes import model_size
 from .market import Models
 
-_LIMIT = 1e60  # keeps every product of amounts within a float
+_LEAST, _MOST = 1e-60, 1e60  # these keep every product of amounts within a float
 _MOST_MODELS = 1000
 _DOUBTS = {
     "passage": "only estimates its unique tokens",
@@ -32,7 +32,7 @@ class Cap(NamedTuple):
 def amount(option: str, given: Any, zero: bool = False) -> float:
     """A positive number, or with `zero` also 0."""
     value = _number(option, given)
-    if value is None or not (1 / _LIMIT <= value <= _LIMIT or (zero and value == 0)):
+    if value is None or not (_LEAST <= value <= _MOST or (zero and value == 0)):
         raise ExposureError(
             f"{option} is {given!r}. Pass {'0 or ' * zero}a positive number between 1e-60 and "
             "1e60, written like 2.85, 1e21 or 20B."
@@ -43,7 +43,7 @@ def amount(option: str, given: Any, zero: bool = False) -> float:
 def _number(option: str, given: Any) -> float | None:
     if not isinstance(given, str):
         is_number = isinstance(given, Real | Decimal) and not isinstance(given, bool)
-        return float(given) if is_number and abs(given) < _LIMIT**2 else None
+        return float(given) if is_number and abs(given) < _MOST**2 else None
     try:
         return float(given)
     except ValueError:
@@ -72,7 +72,11 @@ def data_cap(given: Any) -> Cap:
             )
     elif isinstance(given, str | os.PathLike):
         return _cap_at(given)
-    return Cap(amount("--data-cap", given))
+    if (tokens := amount("--data-cap", given)) < 1:
+        raise ExposureError(
+            f"--data-cap is {given!r}, which is under one token. Write it like 20B."
+        )
+    return Cap(tokens)
 
 
 def _cap_at(path: str | os.PathLike[str]) -> Cap:
@@ -82,7 +86,7 @@ def _cap_at(path: str | os.PathLike[str]) -> Cap:
     if not is_url(path):
         folder = local_folder(path)
         if (folder / DESCRIPTION).exists():
-            sources = read_description(folder)["sources"].values()
+            sources = read_description(folder)["sources"]
             tokens = sum(source["unique_tokens"] for source in sources)
             return Cap(tokens, f"The cap is the corpus {name}, without its exact duplicates.")
         if not folder.is_dir():

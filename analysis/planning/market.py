@@ -7,6 +7,8 @@ import numpy as np
 
 from ..fitting.problem import Array
 
+AT_CAP = -4.0
+
 
 class Allocation(NamedTuple):
     """Arrays that broadcast. `model` is a row of the user's list, or 0 without one."""
@@ -64,24 +66,32 @@ class Market:
         }
 
     def buy(self, points: Array, budget: Any, model: Any, cap: Any) -> Allocation:
-        """A point is the logs of the share spent, of the epochs, and of T/N.
+        """A point is a length, ln(min(T, cap)/U) and ln(T/N), which a listed model ignores.
 
-        In those terms every limit but the cap is a side of a box. The cap adds epochs where it
-        binds, and a listed model has no use for T/N.
+        At length 0 the budget is spent. At `AT_CAP`, T is the cap if the budget reaches it, and
+        below that ln T falls with the length. So each limit is a side of a box, and so is the
+        crease where repeats begin.
         """
-        share, epochs, ratio = np.exp(np.moveaxis(points, -1, 0))
-        spent, data = budget * share, self.data_price / epochs
-        beyond_data = np.maximum(spent - self.data_price * cap, 0) if self.data_price else spent
+        length, thrift, ratio = points[..., 0], np.exp(points[..., 1]), np.exp(points[..., 2])
+        data, beyond_data = self.data_price / thrift, budget
+        if self.data_price:
+            cap = np.where(self.data_price * cap < budget, cap, np.inf)  # or it cannot bind
+            beyond_data = np.maximum(budget - data * cap, 0)
         if self.models is None:
             square = self.compute_price * self.k * self.active_share / ratio
-            uncapped = 2 * spent / (data + np.sqrt(data**2 + 4 * square * spent))
-            total = np.maximum(uncapped, np.sqrt(beyond_data / square))
-            sizes = total / ratio, self.active_share * total / ratio
+            uncapped = 2 * budget / (data + np.sqrt(data**2 + 4 * square * budget))
+            longest = np.maximum(uncapped, np.sqrt(beyond_data / square))
         else:
             each = self.compute_price * self.models.flops[model]
-            total = np.maximum(spent / (each + data), beyond_data / each)
+            longest = np.maximum(budget / (each + data), beyond_data / each)
+        knee = np.minimum(cap, longest)
+        stretch = np.log(longest / knee) / -AT_CAP
+        total = knee * np.exp((length - AT_CAP) * np.where(length > AT_CAP, stretch, 1))
+        if self.models is None:
+            sizes = total / ratio, self.active_share * total / ratio
+        else:
             sizes = self.models.size[model], self.models.active[model]
-        return Allocation(*sizes, np.minimum(total / epochs, cap), total, model)
+        return Allocation(*sizes, np.minimum(total, cap) / thrift, total, model)
 
     def is_possible(self, runs: Allocation) -> Array:
         least = 1 if self.models is None else self.models.batch[runs.model]

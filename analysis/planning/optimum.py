@@ -8,17 +8,17 @@ import numpy as np
 
 from ..fitting.problem import Array
 from .forecast import Forecast
-from .market import Allocation, Market, Models
+from .market import AT_CAP, Allocation, Market, Models
 from .search import clipped, grid, minimise
 
-_SHARES = -np.array([60, 48, 38, 30, 24, 19, 15, 12, 9, 7, 5, 3.5, 2, 1, 0.0])
-_EPOCHS = np.array([0, 0.3, 1, 2, 3, 4.5, 6, 8, 11, 15, 20, 30.0])
+_LENGTHS = AT_CAP * np.array([9, 6, 4, 2.5, 1.5, 1, 0.96, 0.9, 0.8, 0.7, 0.6, 0.45, 0.3, 0.15, 0])
+_THRIFTS = np.array([0, 0.3, 1, 2, 3, 4.5, 6, 8, 11, 15, 20, 30.0])
 _RATIOS = np.r_[np.arange(0, 16, 0.8), np.arange(16, 56, 2.5)]
 # Laws can promise anything for a giant model that sees next to nothing. So T/N stays above the
 # lowest fitted value over this.
 _UNDERTRAINING = 100
-# Of equal losses, the cheapest run wins, and then the one with fewest epochs.
-_TIE_BREAK = np.array([1e-9, 1e-9, 0.0])
+# Of equal losses, the run with the lower cost and fewer epochs wins.
+_TIE_BREAK = 1e-9
 _BUDGETS_AT_ONCE, _NARROWINGS = 10, 5
 _REACH = 1e20  # times the dearest fitted run: a loss that this cannot buy is infeasible
 _JITTERS = np.geomspace(1.5, 0.015, 14)
@@ -35,7 +35,7 @@ class Optimiser:
         # A law that cannot tell repeats from fresh tokens would buy one token, and repeat it.
         weighs_data = self.market.data_price > 0 and not self.forecast.ignores_repeats
         ratios = _RATIOS + np.log(np.min(fitted.total / fitted.size) / _UNDERTRAINING)
-        return [_SHARES, _EPOCHS if weighs_data else only, only if self.market.models else ratios]
+        return [_LENGTHS, _THRIFTS if weighs_data else only, only if self.market.models else ratios]
 
     def loss(self, runs: Allocation) -> Array:
         """Infinite for a run that cannot be made, or on which the law breaks down."""
@@ -90,13 +90,13 @@ class Optimiser:
         rng, lanes = np.random.default_rng(0), self._lanes(budget, None)
         points, models = self._points(*lanes), lanes[1][:, 0]
         if self.market.models is None:
-            points = np.r_[points, grid([axis[::-2] for axis in self.axes])]
+            points = np.r_[points, grid([axis[::-3] for axis in self.axes])]
             models = np.zeros(len(points), int)
         blind = self.forecast.draws_ignore_repeats[:, None]
 
         def choose(points: Array, models: Array) -> tuple[Array, Array, Array]:
             runs = self.market.buy(points, budget, models, self.market.cap)
-            values = _scored(self._usable(self.forecast.draws(runs), runs), points)
+            values = self._scored(self.forecast.draws(runs), runs)
             values[blind & (points[:, 1] > 0)] = np.inf
             chosen = values.argmin(1)
             return points[chosen], models[chosen], values.min(1)
@@ -126,7 +126,19 @@ class Optimiser:
         return [lane.reshape(-1, 1) for lane in lanes]
 
     def _points(self, *lanes: Array) -> Array:
-        return minimise(lambda x: _scored(self.loss(self.market.buy(x, *lanes)), x), self.axes)
+        def objective(points: Array) -> Array:
+            runs = self.market.buy(points, *lanes)
+            # Short of the cap, many lengths buy one run. Only the longest leads on past it.
+            return self._scored(self.forecast.loss(runs), runs) - 1e-12 * points[..., 0]
+
+        # Repeats can cost most at first, which leaves a pit on each side of the cap.
+        sides = [_LENGTHS <= AT_CAP, *[_LENGTHS >= AT_CAP] * bool(np.isfinite(lanes[2]).any())]
+        found = np.stack([minimise(objective, [_LENGTHS[s], *self.axes[1:]]) for s in sides], 1)
+        return np.asarray(found[np.arange(len(found)), objective(found).argmin(1)])
+
+    def _scored(self, losses: Array, runs: Allocation) -> Array:
+        extravagance = np.log(self.market.cost(runs) * np.sqrt(runs.total / runs.unique))
+        return np.asarray(np.log(self._usable(losses, runs)) + _TIE_BREAK * extravagance)
 
     def _usable(self, losses: Array, runs: Allocation) -> Array:
         return np.where((losses > 0) & self.market.is_possible(runs), losses, np.inf)
@@ -145,7 +157,3 @@ class Optimiser:
             tried.unique[::2] = np.minimum(tried.unique[::2], runs.unique)
         losses = np.where(market.cost(tried) <= budgets * (1 + 1e-12), self.loss(tried), np.inf)
         return tried.take((losses.argmin(0), np.arange(len(budgets))))
-
-
-def _scored(losses: Array, points: Array) -> Array:
-    return np.asarray(np.log(losses) + points @ _TIE_BREAK)

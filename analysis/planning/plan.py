@@ -82,6 +82,7 @@ def plan(
     pilot_limit = asked["pilot_budget"] or _PILOT_SHARE * answer["cost"]
     answer |= {
         "question": asked,
+        "cheaper": None if target else worth.cheaper(optimiser, run),
         "more_epochs": worth.more_epochs(optimiser, run),
         "fresh_data": worth.fresh_data(optimiser, run, limit),
         "next_run": worth.next_run(optimiser, run, pilot_limit),
@@ -134,7 +135,7 @@ def _answer(
         )
     rows, run = frontiers.rows(optimiser, runs.take(order)), runs.take(order[0])
     low, high = optimiser.forecast.interval(runs.take(order[:1]), mean=True)
-    intervals = {"mean_loss": [low[0], high[0]]} if np.isfinite(low[0]) else {}
+    intervals: dict[str, Any] = {"mean_loss": [low[0], high[0]]} if np.isfinite(low[0]) else {}
     unspent = budget - rows[0]["cost"]
     answer = rows[0] | {"unspent": unspent if target is None and unspent > 1e-6 * budget else 0.0}
     drawn = optimiser.drawn(budget) if optimiser.forecast.has_draws else None

@@ -18,7 +18,8 @@ _GOALS = ("compute", "budget", "target_loss")
 
 def question_of(has_frontier: bool, **given: Any) -> dict[str, Any]:
     """The amounts as numbers, and None for those that are not given."""
-    asked = {
+    asked: dict[str, Any] = dict.fromkeys((*_GOALS, "data_price", "compute_price"))
+    asked |= {
         name: None if value is None else amount(_option(name), value, zero=name == "data_price")
         for name, value in given.items()
     }

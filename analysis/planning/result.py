@@ -29,6 +29,7 @@ class Plan:
     high: float | None = None
     intervals: dict[str, list[float | None]] = field(default_factory=dict)
 
+    cheaper: Row | None = None
     ideal: Row | None = None
     models: list[Row] = field(default_factory=list)
     more_epochs: Row | None = None

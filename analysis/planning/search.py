@@ -25,8 +25,7 @@ def minimise(objective: Callable[[Array], Array], axes: Sequence[Array]) -> Arra
     """The best point of each problem, within the ascending `axes`.
 
     `objective` takes points by (problem, point, axis) and returns values by (problem, point).
-    A pattern search starts from each of the deepest pits of the grid. Its moves include the
-    diagonals, and so follow the crease where a run begins to repeat its data.
+    A pattern search starts from each of the deepest pits of the grid. It needs no slopes.
     """
     cells = grid(axes)
     values = objective(cells[None])
@@ -49,7 +48,7 @@ def minimise(objective: Callable[[Array], Array], axes: Sequence[Array]) -> Arra
         points[better] = tried[problem, start, best][better]
         values[better] = found[problem, start, best][better]
         steps *= np.where(better, scales[best], 0.05)
-    return np.asarray(points[problem[:, 0], values.argmin(1)])
+    return np.asarray(points[np.arange(len(values)), values.argmin(1)])
 
 
 def _pits(values: Array, shape: Sequence[int]) -> Array:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from ..selection.contract import Contract
 from ..selection.scenarios import Scenario
 from .market import Allocation
 from .optimum import Optimiser
@@ -30,4 +31,11 @@ def stress(
         unbroken = optimiser.loss(optimiser.best(half))[0]
         reason = "waste" if unbroken > optimiser.loss(run) * (1 + 10 * _SAME) else None
     instead = market.describe(rivals.take(0)) | {"loss": best}
-    return {"scenario": str(scenario), "loss": loss, "reversed": reason, "best": instead}
+    source = optimiser.forecast.source
+    return {
+        "scenario": str(scenario),
+        "loss": loss,
+        "reversed": reason,
+        "best": instead,
+        "settling_run": scenario.settling_run(source) if isinstance(source, Contract) else None,
+    }

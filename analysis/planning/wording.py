@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ..laws.law import JOINT_COLUMNS
+from ..page.wording import scientific
 from .result import Plan, Row
 from .stress import REGRET
 from .worth import LEAST_GAIN, MOST_EPOCHS
@@ -24,7 +26,7 @@ def count(value: float) -> str:
     for size, suffix in _SUFFIXES:
         if size <= value < 1e15:
             return f"{value / size:.3g}{suffix}"
-    return f"{value:.3g}".replace("e+", "e")
+    return scientific(value)
 
 
 def headline(plan: Plan) -> str:
@@ -61,8 +63,8 @@ def summary(plan: Plan, safe: Callable[[str], str] = str) -> str:
 
 def _cost(plan: Plan, value: float) -> str:
     if not plan.question["compute_price"]:
-        return f"{value:.3g} FLOPs".replace("e+", "e")
-    return f"{value:,.0f}" if 100 <= value < 1e12 else f"{value:.3g}"
+        return f"{scientific(value)} FLOPs"
+    return f"{value:,.0f}" if 100 <= value < 1e12 else scientific(value)
 
 
 def _data(plan: Plan, row: Row) -> str:
@@ -88,7 +90,7 @@ def _between(ends: Sequence[float | None], form: Callable[[float], str] = count)
 
 
 def _loss(value: float) -> str:
-    return f"{value:#.4g}"
+    return f"{value:#.4g}".rstrip(".")
 
 
 def _outcome(plan: Plan) -> Iterator[str]:
@@ -106,6 +108,11 @@ def _outcome(plan: Plan) -> Iterator[str]:
         share = plan.unspent / (plan.unspent + plan.cost)
         part = "over 99%" if share > 0.99 else f"{share:.1%}"
         yield f"Leave {_cost(plan, plan.unspent)} unspent ({part} of the budget): {why}."
+    if less := plan.cheaper:
+        yield (
+            f"A cost of {_cost(plan, less['cost'])} comes within {LEAST_GAIN:.1%} of that loss: "
+            f"{count(less['N'])} parameters on {_data(plan, less)}."
+        )
     if ideal := plan.ideal:
         yield f"Off the list, N = {count(ideal['N'])} would be best, with {_loss(ideal['loss'])}."
 
@@ -195,6 +202,9 @@ def _verdict(plan: Plan) -> Iterator[str]:
             f"{text}, and reverses the plan, which {_REVERSALS[item['reversed']]}. Under it, "
             f"train {count(best['N'])} parameters on {_data(plan, best)}."
         )
+        if run := item["settling_run"]:
+            sizes = (f"{name} = {count(run[name])}" for name in JOINT_COLUMNS if name in run)
+            yield f"A run with {', '.join(sizes)} would settle it."
     if plan.supported:
         yield "The plan is inside the validated support."
     for axis, at in plan.distances.items():

@@ -14,8 +14,9 @@ from .search import grid
 LEAST_GAIN = 0.001  # of the loss, for an epoch to be worth running
 MOST_EPOCHS = 200
 _FURTHER = np.geomspace(1, 1e4, 400)
+_SAVINGS = 0.5 ** np.arange(24, 0, -1)  # shares of the cost
 _NUDGE = 1e-4
-_PILOT_SHARES = np.log([0.1, 0.3, 1.0])
+_PILOT_SHARES = np.array([[0.1], [0.3], [1.0]])
 _PILOT_RATIOS = np.linspace(-3, 3, 13)
 _FAR = 1.0  # in ln(loss): a wilder draw must not choose the next run alone
 
@@ -23,6 +24,15 @@ _FAR = 1.0  # in ln(loss): a wilder draw must not choose the next run alone
 def span(values: Array) -> Array:
     """The 90% interval over the first axis. Its ends are values, and so may be infinite."""
     return np.asarray(np.quantile(values, TAILS, axis=0, method="nearest"))
+
+
+def cheaper(optimiser: Optimiser, run: Allocation) -> dict[str, Any] | None:
+    """Under a cap the loss may creep down for ever, so that most of a budget buys little."""
+    runs = optimiser.best(optimiser.market.cost(run) * _SAVINGS)
+    losses = optimiser.loss(runs)
+    if not (close := losses <= optimiser.loss(run) * (1 + LEAST_GAIN)).any():
+        return None
+    return optimiser.market.describe(runs.take(close.argmax())) | {"loss": losses[close.argmax()]}
 
 
 def more_epochs(optimiser: Optimiser, run: Allocation) -> dict[str, Any] | None:
@@ -56,7 +66,7 @@ def fresh_data(optimiser: Optimiser, run: Allocation, budget: float) -> dict[str
     if forecast.ignores_repeats:
         return None
     binds = run.unique >= market.cap * (1 - _NUDGE)
-    caps = {"half": run.unique / 2}
+    caps = {"half": float(run.unique) / 2}
     caps |= {"double": 2 * market.cap, "unlimited": np.inf} if binds else {}
     losses = optimiser.loss(optimiser.best(budget, list(caps.values())))
     # Slopes at the plan itself: at an optimum, planning again adds nothing to first order.
@@ -86,19 +96,22 @@ def next_run(optimiser: Optimiser, run: Allocation, limit: float) -> dict[str, A
         return None
     epochs = np.log(run.total / run.unique)
     repeats = np.zeros(1) if forecast.ignores_repeats else np.r_[0, epochs / 2, epochs, epochs + 1]
-    points = grid([_PILOT_SHARES, repeats, np.log(run.total / run.size) + _PILOT_RATIOS])
+    points = grid([np.zeros(1), repeats, np.log(run.total / run.size) + _PILOT_RATIOS])
     # A small trial need not be one of the models that the user listed for the real run.
     free = replace(market, models=None, active_share=float(run.active / run.size))
     if market.models is not None:
         free = replace(free, k=float(market.flops(run) / (run.active * run.total)))
-    trials = free.buy(points, limit, np.zeros((), int), market.cap)
+    trials = free.buy(points, limit * _PILOT_SHARES, np.zeros((), int), np.inf)
+    trials = trials._replace(unique=np.minimum(trials.unique, market.cap))
     trials = trials.take(free.is_possible(trials))
+    if not len(trials.size):
+        return None
     with np.errstate(all="ignore"):
         aim, seen = (
             np.nan_to_num(np.log(forecast.draws(runs) / forecast.loss(runs))).clip(-_FAR, _FAR)
             for runs in (run, trials)
         )
-    if not len(trials.size) or aim.var() < 1e-24:
+    if aim.var() < 1e-24:
         return None
     covariance = (aim - aim.mean()) @ seen / len(aim)
     removed = covariance**2 / (seen.var(0) + forecast.noise**2 + 1e-30) / aim.var()

@@ -8,6 +8,9 @@ import typer
 from .options import Json, named
 from .text import printable
 
+DataCap = Annotated[str | None, named("TOKENS|INDEX|RUN", "The unique data there is, such as 20B.")]
+FlopsPerParameter = Annotated[str | None, named("K", "In C = K*N*D_total. It is 6 for tokens.")]
+
 
 def plan(
     fit_file: Annotated[
@@ -18,9 +21,7 @@ def plan(
     ] = None,
     budget: Annotated[str | None, named("MONEY", "The lowest loss for this sum.")] = None,
     target_loss: Annotated[str | None, named("LOSS", "The lowest cost for this loss.")] = None,
-    data_cap: Annotated[
-        str | None, named("TOKENS|INDEX|RUN", "The unique data there is, such as 20B.")
-    ] = None,
+    data_cap: DataCap = None,
     data_price: Annotated[str | None, named("MONEY", "Of one unique token. Default: 0.")] = None,
     compute_price: Annotated[str | None, named("MONEY", "Of one FLOP, such as 2e-18.")] = None,
     models: Annotated[
@@ -41,9 +42,7 @@ def plan(
     extrapolate: Annotated[
         bool, typer.Option("--extrapolate", help="Exit 0 on an unsupported or reversed plan.")
     ] = False,
-    flops_per_parameter: Annotated[
-        str | None, named("K", "In C = K*N*D_total. It is 6 for tokens.")
-    ] = None,
+    flops_per_parameter: FlopsPerParameter = None,
     examples: Annotated[
         bool, typer.Option("--examples", help="The runs count examples, so K must be given.")
     ] = False,
