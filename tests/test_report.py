@@ -311,7 +311,7 @@ def test_the_users_plot_settings_neither_matter_nor_change(run):
         ({"ranks": list(range(10))}, "ranks 0, 1, 2, 3, 4, 5, 6, 7 and 2 more"),
         (
             {"tokens": 1500, "share": 0.5, "wasted_share": 0.00001, "sampled": True},
-            "about 1,500 tokens (50.0%); about <0.1% of compute wasted; scaled up from a sample",
+            "about 1,500 tokens (50.0%); about <0.1% of compute wasted",
         ),
         ({"cause": "blind_steps"}, None),
     ],

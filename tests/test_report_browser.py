@@ -4,10 +4,11 @@ import math
 import shutil
 
 import pytest
+import synthetic_runs
 from helpers import cli, collate, documents
 
 from exposure import Corpus, Recorder
-from exposure.analysis import report
+from exposure.analysis import report, select
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 FLAGS = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
@@ -99,6 +100,37 @@ def test_text_stays_text_and_the_page_fits(browser, ledger, tmp_path, width, sch
     # Were markup ever to get through, the page's policy would stop its requests.
     with page.expect_console_message(lambda message: "Content Security Policy" in message.text):
         page.evaluate("document.body.insertAdjacentHTML('beforeend', '<img src=a.png>')")
+
+
+@pytest.fixture(scope="module")
+def contract(tmp_path_factory):
+    """Each string names a run that is far from the law, and is a reason to leave one out."""
+    rows = synthetic_runs.runs("chinchilla", noise=0.01)
+    rows["run"] = [*HOSTILE, *map(str, range(len(HOSTILE), len(rows["loss"])))]
+    rows["loss"][: len(HOSTILE)] *= [2, 2, 2, 1.5, 1.5, 2, 2]
+    exclude = {
+        f"loss = {loss!r}": text for loss, text in zip(rows["loss"].tolist(), HOSTILE, strict=False)
+    }
+    file = tmp_path_factory.mktemp("hostile") / "<i>{{ run }}\x1b[2J.json"
+    select(rows, laws="chinchilla", exclude=exclude, bootstrap=20).save(file)
+    return file
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (390, "dark")])
+def test_the_page_of_a_contract(browser, contract, tmp_path, width, scheme):
+    file = report(contract, tmp_path / "page.html").path
+    size = {"width": width, "height": 800}
+    page, events = visit(browser, file, viewport=size, color_scheme=scheme)
+    page.click("summary")
+    assert page.locator("script, img, body link, body style, h1 i").count() == 0
+    assert page.inner_text("h1") == "<i>{{ run }}\\x1b[2J.json"
+    for place, shown in enumerate(HOSTILE.values()):
+        assert shown.strip(".") in page.inner_text("#notes")
+        assert (shown in page.inner_text("#residuals")) == (place not in (3, 4))
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    assert page.evaluate(OVERFLOWING) == []
+    assert page.get_by_role("img").count() == 2
+    assert events == [file.as_uri()]
 
 
 def test_in_a_notebook_nothing_leaks(browser, ledger, tmp_path):

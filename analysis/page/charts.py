@@ -102,7 +102,7 @@ def loss_chart(run: RunDatabase, spikes: list[dict[str, Any]]) -> Chart | None:
     if not len(every_step):
         return None
     marked = np.r_[every_step, [spike["step"] for spike in spikes]]
-    plot = Plot((max(marked.min() - 1, 0), max(marked.max(), 1)), *_loss_axis(every_loss))
+    plot = Plot((max(marked.min() - 1, 0), max(marked.max(), 1)), *loss_axis(every_loss))
     x, low, mean, high = thinned(steps, losses)
     legend = {"line loss": "Training"} if len(steps) else {}
     if len(x) < len(steps):
@@ -147,7 +147,7 @@ def _series(run: RunDatabase, query: str, *values: str) -> tuple[Array, Array]:
     return np.asarray(steps), np.ma.filled(losses, np.nan)
 
 
-def _loss_axis(losses: Array) -> tuple[tuple[float, float], bool]:
+def loss_axis(losses: Array) -> tuple[tuple[float, float], bool]:
     """Its limits, and whether it is logarithmic, as when one spike would flatten the rest."""
     finite = losses[np.isfinite(losses)].clip(-1e100, 1e100)
     low, high = (finite.min(), finite.max()) if len(finite) else (0, 1)

@@ -35,6 +35,7 @@ SELECT * FROM chosen JOIN (
 ) USING (unit)
 ORDER BY tokens / unique_tokens DESC, tokens DESC, unit
 """
+_ATTEMPTS = "SELECT corpus_hash, attempt FROM raw_manifest WHERE corpus IS NOT NULL"
 
 
 class Documents:
@@ -52,7 +53,7 @@ class Documents:
             document |= {"excerpt": None, "copies": None}
         aligned = [document for document in listed if document["source"] is not None]
         indexes = Indexes(run, corpus)
-        attempts = {summary["hash"]: attempt for attempt, summary in indexes.summaries.items()}
+        attempts = dict(run.db.execute(_ATTEMPTS).fetchall())
         for summary in self._known:
             if (index := indexes.of(attempts[summary["hash"]])) is None:
                 self.why_no_text = "The corpus index was gone or had changed, so names are missing."

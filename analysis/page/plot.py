@@ -5,6 +5,7 @@ their size on a phone, and no name meets mathtext or a font that lacks its glyph
 """
 
 import io
+import math
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -15,6 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import Locator, LogLocator, MaxNLocator
 
 from exposure.kernels import Array
+
+from .wording import scientific
 
 _SVG = "{http://www.w3.org/2000/svg}"
 _SIZE = (12, 4)  # inches: only the precision of the shapes depends on it
@@ -35,13 +38,17 @@ class Mark(NamedTuple):
 
 class Plot:
     def __init__(
-        self, x_range: tuple[float, float], y_range: tuple[float, float], log: bool = False
+        self,
+        x_range: tuple[float, float],
+        y_range: tuple[float, float],
+        log: bool = False,
+        log_x: bool = False,
     ):
         self._figure = Figure(_SIZE, frameon=False)
         self._axes = self._figure.add_axes((0, 0, 1, 1), yscale="log" if log else "linear")
-        self._axes.set(xlim=x_range, ylim=y_range)
+        self._axes.set(xscale="log" if log_x else "linear", xlim=x_range, ylim=y_range)
         self._axes.set_axis_off()
-        self.log = log
+        self.log, self.log_x = log, log_x
         self.marks: list[Mark] = []
 
     def line(self, kind: str, x: Array, y: Array) -> None:
@@ -70,7 +77,9 @@ class Plot:
         (left, right), (low, high) = self._axes.get_xlim(), self._axes.get_ylim()
         across, up = (MaxNLocator(5, steps=_STEPS, integer=axis in whole) for axis in "xy")
         decades = LogLocator(subs=(1, 3) if high < 1000 * low else (1,), numticks=6)
-        for x, label in _labelled(across, left, right, form):
+        for x, label in (
+            _powers(left, right) if self.log_x else _labelled(across, left, right, form)
+        ):
             self.mark("x-tick", x, low, label)
         for y, label in _labelled(decades if self.log else up, low, high, form):
             self.mark("y-tick", left, y, label)
@@ -97,6 +106,15 @@ def _labelled(locator: Locator, low: float, high: float, form: str) -> list[tupl
         (tick, format(tick, form) if form else _compact(tick, min(filter(None, ticks), default=0)))
         for tick in ticks
     ]
+
+
+def _powers(low: float, high: float) -> list[tuple[float, str]]:
+    """At most six round values for a log axis."""
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
+    steps = (1,) if high > 100 * low else (1, 2, 5)
+    ticks = [tick for p in powers for step in steps if low <= (tick := step * 10.0**p) <= high]
+    ticks = ticks[:: len(ticks) // 7 + 1]
+    return [(tick, scientific(tick, 4)) for tick in ticks]
 
 
 def _compact(value: float, least: float) -> str:

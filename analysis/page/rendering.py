@@ -18,7 +18,7 @@ _LONGEST_TEXT = 2000
 _LONGEST_NAME = 120
 
 
-def render(template: str, audit: Audit, **values: Any) -> str:
+def render(template: str, audit: Audit | None = None, **values: Any) -> str:
     return _environment().get_template(template).render(audit=audit, **values).strip()
 
 

@@ -1,16 +1,13 @@
-"""One page on a run, which needs no other file and makes no request."""
+"""One page on a run or a forecast, which needs no other file and makes no request."""
 
-import html
 import json
 import os
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from exposure import __version__
-from exposure.checks import is_url, local_folder, shown
+from exposure.checks import is_url, shown
 from exposure.errors import ExposureError
-from exposure.ledger.files import replacing
 
 from ..audits.audit import audit_opened
 from ..audits.database import ResumeSteps, RunPath, Scope, opened
@@ -20,36 +17,29 @@ from .attempts import attempt_tree
 from .charts import concentration_chart, growth_chart, loss_chart
 from .documents import Documents
 from .rendering import render
+from .writing import Page, writable, write
 
-_SIGNATURE = b'<meta name="generator" content="exposure '
+if TYPE_CHECKING:
+    from ..planning.forecast import Source
+    from .forecast import ForecastReport
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Page):
     audit: Audit
-    path: Path | None
     holds_text: bool  # of training documents
-    html: str = field(repr=False)
 
     def to_json(self) -> str:
         facts = {
-            "path": self.path and str(self.path),
-            "bytes": len(self.html.encode()),
             "holds_text": self.holds_text,
             "failed": self.audit.failed,
             "audit": json.loads(self.audit.to_json()),
         }
-        return json.dumps(facts, indent=2)
-
-    def _repr_html_(self) -> str:
-        return (
-            '<iframe title="exposure report" sandbox style="width:100%;height:48rem;border:0" '
-            f'srcdoc="{html.escape(self.html)}"></iframe>'
-        )
+        return json.dumps(self._facts() | facts, indent=2)
 
 
 def report(
-    run: RunPath,
+    run: "RunPath | Source",
     path: str | os.PathLike[str] | None = None,
     *,
     until_step: int | None = None,
@@ -61,13 +51,29 @@ def report(
     corpus: GivenCorpus = None,
     tokenizer: Any = None,
     text: bool = True,
-) -> Report:
+    data_cap: Any = None,
+    flops_per_parameter: float | str | None = None,
+) -> "Report | ForecastReport":
     """Audit `run`, and make a page of it. With `path`, write it there.
 
     The page quotes documents where the corpus and its tokenizer are at hand, unless `text` is
     False. `corpus` finds an index that has moved. The other options are those of `audit`.
+
+    `run` may instead be a contract or a fit, or its file. The last two options shape its frontier.
     """
-    file = None if path is None else _checked(path)
+    file = None if path is None else writable(path)
+    planning = {"data_cap": data_cap, "flops_per_parameter": flops_per_parameter}
+    if not isinstance(run, str | os.PathLike) or _is_forecast_file(run):
+        from .forecast import forecast_report
+
+        given: dict[str, Any] = {
+            "until_step": until_step,
+            "basis": None if basis == "input" else basis,
+        }
+        given |= {"preset": preset, "r_star": r_star, "resume_step": resume_step, "expect": expect}
+        _refuse(given | {"corpus": corpus, "tokenizer": tokenizer}, "a ledger, not a forecast")
+        return forecast_report(run, file, **planning)
+    _refuse(planning, f"a contract or a fit, which {shown(run)} is not")
     with opened(run, Scope(until_step, basis, resume_step)) as ledger:
         audit = audit_opened(ledger, preset=preset, r_star=r_star, expect=expect)
         documents = Documents(ledger, audit, corpus, tokenizer, text)
@@ -78,33 +84,18 @@ def report(
             "loss": loss_chart(ledger, documents.spikes),
         }
     page = render("report.html", audit, version=__version__, documents=documents, **sections)
-    if file is not None:
-        try:
-            with replacing(file) as output:
-                output.write(page.encode())
-        except OSError as error:
-            raise _unwritable(file, error) from None
-    return Report(audit, file, documents.holds_text, page)
+    write(file, page)
+    return Report(file, page, audit, documents.holds_text)
 
 
-def _checked(path: str | os.PathLike[str]) -> Path:
-    """Only an earlier report is replaced."""
-    if is_url(path):
-        raise ExposureError(f"{shown(path)} is a URL. Pass a local file for the report.")
-    file = local_folder(path).resolve()
-    try:
-        if not file.exists():
-            return file
-        if file.is_file():
-            with file.open("rb") as earlier:
-                if not (start := earlier.read(512)) or _SIGNATURE in start:
-                    return file
-    except OSError as error:
-        raise _unwritable(file, error) from None
-    raise ExposureError(
-        f"{shown(path)} exists and is not a report. Name a new file, such as report.html."
-    )
+def _is_forecast_file(path: RunPath) -> bool:
+    """A ledger is a folder. A missing .json file is refused as what it was meant to be."""
+    local = os.path.expanduser(path)
+    is_meant = os.path.isfile(local) or local.endswith(".json")
+    return is_meant and not is_url(path) and not os.path.isdir(local)
 
 
-def _unwritable(file: Path, error: OSError) -> ExposureError:
-    return ExposureError(f"Cannot write {file}: {error.strerror}. Choose another path.")
+def _refuse(options: dict[str, Any], why: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise ExposureError(f"--{name.replace('_', '-')} is for {why}. Leave it out.")

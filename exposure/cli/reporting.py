@@ -13,17 +13,17 @@ from .options import (
     Preset,
     ResumeStep,
     RStar,
-    Run,
     Tokenizer,
     UntilStep,
     named,
     resume_steps,
 )
+from .planning import DataCap, FlopsPerParameter
 from .text import printable
 
 
 def report(
-    run: Run,
+    run: Annotated[str, typer.Argument(help="A ledger, or the file of a contract or a fit.")],
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE.html", help="A new file, or a report.")
     ],
@@ -36,10 +36,13 @@ def report(
     corpus: Annotated[Path | None, named("INDEX", "The run's index, if it has moved.")] = None,
     tokenizer: Tokenizer = None,
     no_text: Annotated[bool, typer.Option("--no-text", help="Quote no training text.")] = False,
+    data_cap: DataCap = None,
+    flops_per_parameter: FlopsPerParameter = None,
     as_json: Json = False,
 ) -> None:
-    """Write the audit as one HTML page, which works offline."""
+    """Write an audit, a contract or a fit as one HTML page, which works offline."""
     from exposure import analysis
+    from exposure.analysis.page.report import Report
 
     from .summary import print_faults, print_verdict
 
@@ -55,14 +58,19 @@ def report(
         corpus=corpus,
         tokenizer=tokenizer,
         text=not no_text,
+        data_cap=data_cap,
+        flops_per_parameter=flops_per_parameter,
     )
     if as_json:
         print(made.to_json())
         return
-    print_faults(made.audit)
-    print_verdict(made.audit)
+    if isinstance(made, Report):
+        print_faults(made.audit)
+        print_verdict(made.audit)
+    else:
+        print(printable(f"{made.verdict.sentence}. {made.verdict.detail}"))
     print(f"Wrote {printable(output)} ({len(made.html.encode()) / 1000:,.0f} kB).")
-    if made.holds_text:
+    if isinstance(made, Report) and made.holds_text:
         print("It quotes training text. To leave that out, pass --no-text.")
 
 
