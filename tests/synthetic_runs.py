@@ -71,6 +71,13 @@ def extended(p, N, D_unique, D_total):
     return saturating(p | {"beta": min(max(beta, 0.01), 5)}, N, D_unique, D_total, "exp")
 
 
+def crowding(p, N, D_unique, D_total, wrapper="none", **_):
+    tokens = decayed(D_unique, D_total / D_unique - 1, p["R_D_star"])
+    h = chinchilla(p, N, tokens) - p["E"] + p["c"] * (N / D_unique) ** p["phi"]
+    harm = penalty(p, N, D_unique, D_total) - chinchilla(p, N, D_total)
+    return p["E"] + (h if wrapper == "none" else (L0 - p["E"]) * h / (1 + h)) + harm
+
+
 def farseer(p, N, D_total, **_):
     rate = math.exp(p["a1"] * N ** p["alpha"] + p["b1"])
     scale = math.exp(p["a2"] * N ** p["beta"] + p["b2"])
@@ -109,15 +116,19 @@ def without(p, name):
 _JOINT, _CURVE = joint_grid(), {"x": np.geomspace(1e3, 1e9, 40)}
 _SPARSE = np.array(list(itertools.product([2e7, 1e8, 4e8, 1.3e9], [1, 2, 4, 16, 64, 512]))).T
 _BREAK = {"a": 0.1, "b": 2.0, "c0": 0.05, "c1": 0.4, "d1": 1e5, "f1": 0.4}
+_HARM = {"P": 2e-4, "delta": 1.2, "gamma": 0.9, "kappa": 0.7}
+_CROWDING = BASE | _HARM | {"c": 0.05, "phi": 0.6, "R_D_star": 15.0}
 # By label: the law, its variant, the formula, the true parameters and the inputs.
 CASES = {
     "chinchilla": ("chinchilla", {}, chinchilla, BASE, _JOINT),
     "tied": ("chinchilla", {"exponents": "tied"}, chinchilla, without(BASE, "beta"), _JOINT),
-    "penalty": (
-        "penalty",
-        {},
-        penalty,
-        BASE | {"P": 2e-4, "delta": 1.2, "gamma": 0.9, "kappa": 0.7},
+    "penalty": ("penalty", {}, penalty, BASE | _HARM, _JOINT),
+    "crowding": ("crowding", {}, crowding, _CROWDING, _JOINT),
+    "wrapped crowding": (
+        "crowding",
+        {"wrapper": "ratio", "exponents": "tied"},
+        crowding,
+        without(_CROWDING, "beta") | {"A": 60.0, "B": 200.0},
         _JOINT,
     ),
     "unit penalty": ("penalty", {"exponents": "unit"}, penalty, BASE | {"P": 3e-4}, _JOINT),

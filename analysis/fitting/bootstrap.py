@@ -1,9 +1,11 @@
 """Refits on groups drawn with replacement, each starting from the minima already found."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..laws.law import Runs
 from .problem import Array, Problem
 from .sample import Sample
 from .search import Search
@@ -13,6 +15,9 @@ LEVEL = 0.9
 TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
 _FEWEST_DRAWS, _FEWEST_GROUPS = 10, 3
 _MOST_RIVALS = 2
+_ROWS_AT_ONCE = 2000
+# Where a draw overflows, it counts as this far from the law, in ln(loss).
+_FAR = 50.0
 
 
 class Draws(NamedTuple):
@@ -60,6 +65,22 @@ def resample(
     values = [ends.objective, *problem.params(ends.points).values()]
     good = np.isfinite(values).all(0)
     return Draws(ends.points[good], draws - int(good.sum()), int((good & ~ends.converged).sum()))
+
+
+def band(
+    loss: Array, predict_draws: Callable[[Runs], Array], runs: Runs, own: Any
+) -> tuple[Array, Array]:
+    """On each side of `loss`, the draws' reach and `own` add in quadrature, in logs."""
+    reaches = []
+    with np.errstate(all="ignore"):
+        for first in range(0, len(loss), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            drawn = predict_draws({name: column[rows] for name, column in runs.items()})
+            shifts = np.nan_to_num(np.log(drawn / loss[rows]), nan=_FAR, posinf=_FAR, neginf=-_FAR)
+            reaches.append(np.quantile(shifts, TAILS, axis=0))
+        below, above = np.concatenate(reaches, axis=1)
+        below, above = np.hypot([np.minimum(below, 0), np.maximum(above, 0)], own)
+        return loss * np.exp(-below), loss * np.exp(above)
 
 
 def run_noise(sample: Sample, residuals: Array, free: int) -> tuple[float | None, int]:

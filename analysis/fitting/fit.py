@@ -11,13 +11,13 @@ from exposure.errors import ExposureError
 from ..laws.catalogue import choose_law
 from ..laws.law import Law
 from . import remarks
-from .bootstrap import LEVEL, TAILS, resample, run_noise
+from .bootstrap import LEVEL, TAILS, Draws, resample, run_noise
 from .certificate import certify
 from .choice import choose
 from .problem import Problem
 from .result import Fit
 from .sample import Sample, read_for, sample_of
-from .search import search
+from .search import Search, search
 from .settings import Settings, held_values
 
 
@@ -46,7 +46,7 @@ def fit(
     settings = Settings(
         objective, huber_delta, prior, preset, size, transform, crop, starts, bootstrap, seed
     )
-    table = read_for(law, source, size, ["loss"], **table_options)
+    table = read_for([*law.needs(), "loss"], source, size, **table_options)
     if size is None and "active_params" in table.columns:
         settings.size = law.sparse_size
     whole = sample_of(table, law, settings.size, transform, weights)
@@ -84,8 +84,15 @@ def fit_sample(
             "with --fix, or choose a smaller law."
         )
     found = search(problem, sample.weights, settings.starts or law.starts, rng)
-    params = {name: float(v[0]) for name, v in problem.params(found.best[None]).items()}
     drawn = resample(problem, found, sample, settings.bootstrap, rng)
+    return assemble(problem, found, drawn, sample, settings)
+
+
+def assemble(
+    problem: Problem, found: Search, drawn: Draws, sample: Sample, settings: Settings
+) -> Fit:
+    law, free = problem.law, [q.name for q in problem.free]
+    params = {name: float(v[0]) for name, v in problem.params(found.best[None]).items()}
     groups = len(np.unique(sample.groups))
     certificate = certify(problem, found, sample.weights, drawn.points, groups)
     draws = {n: v for n, v in problem.params(drawn.points).items() if n in free and len(v)}

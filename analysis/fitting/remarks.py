@@ -40,8 +40,8 @@ def notes(fit: Fit, cropped: int) -> Iterator[str]:
         yield f"{cropped} rows with x below {rows['x'].min():g} were cropped."
 
 
-def cautions(fit: Fit) -> Iterator[str]:
-    certificate, drawn = fit.certificate, fit.bootstrap
+def unidentified(fit: Fit) -> Iterator[str]:
+    certificate = fit.certificate
     for key, verdict in (
         ("unidentified", "not identified: other values fit these runs exactly as well"),
         ("poorly_identified", "poorly identified: very different values fit about as well"),
@@ -49,6 +49,11 @@ def cautions(fit: Fit) -> Iterator[str]:
         for needs in dict.fromkeys(certificate[key].values()):
             names = [_SPOKEN.get(n, n) for n, theirs in certificate[key].items() if theirs == needs]
             yield f"{', '.join(names)} {'are' if names[1:] else 'is'} {verdict}. Add {needs}."
+
+
+def cautions(fit: Fit) -> Iterator[str]:
+    certificate, drawn = fit.certificate, fit.bootstrap
+    yield from unidentified(fit)
     if certificate["agree"] < 2:
         yield (
             "Fewer than two random starts reached this minimum, so there may be a lower one. "
@@ -66,6 +71,11 @@ def cautions(fit: Fit) -> Iterator[str]:
             f"{drawn['failed']} of {drawn['draws']} bootstrap draws failed, so the intervals are "
             "rough. Add runs, or fix some parameters."
         )
+    yield from misfits(fit)
+
+
+def misfits(fit: Fit) -> Iterator[str]:
+    """Where the runs go against what the law assumes."""
     yield from uneven_passes(fit.law, fit.rows, fit.names)
     if set(JOINT_COLUMNS) <= set(fit.law.needs()):
         yield from _unseen_harm(fit)

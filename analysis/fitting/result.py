@@ -51,15 +51,15 @@ class Fit:
 
     def to_json(self, whole: bool = False) -> str:
         """With `whole`, the fit file: also the rows and the draws."""
-        from .stored import to_json
+        from .stored import to_document, to_json
 
-        return to_json(self, whole)
+        return to_json(to_document(self, whole))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Replaces an earlier fit at `path`, but no other file."""
+        """Replaces an earlier fit or contract at `path`, but no other file."""
         from .stored import save
 
-        save(self, path)
+        save(self.to_json(whole=True), path)
 
     @staticmethod
     def load(path: str | os.PathLike[str], law: Law | None = None) -> "Fit":

@@ -48,12 +48,10 @@ class Sample:
         return np.asarray((np.add.reduceat(weights[..., order], firsts, axis=-1) > 0).sum(-1))
 
 
-def read_for(
-    law: Law, source: Any, size: str | None, also: Sequence[str], **options: Any
-) -> RunTable:
-    need = [*law.needs(), *also]
+def read_for(needed: Sequence[str], source: Any, size: str | None, **options: Any) -> RunTable:
+    need = list(needed)
     if size is not None and "N" not in need:
-        raise ExposureError(f"The {law.name} law does not use N. Leave out --size.")
+        raise ExposureError("This law does not use N. Leave out --size.")
     if size in ("active", "geometric"):
         need.append("active_params")
     if not isinstance(source, RunTable):

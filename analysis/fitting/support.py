@@ -14,33 +14,38 @@ _SLACK = 1e-3
 
 def support(runs: Runs, inputs: Sequence[str]) -> dict[str, tuple[float, float]]:
     """The lowest and highest value on each axis."""
-    return {name: (float(v.min()), float(v.max())) for name, v in _axes(runs, inputs).items()}
+    return {name: (float(v.min()), float(v.max())) for name, v in axes(runs, inputs).items()}
 
 
 def outside(fitted: Runs, runs: Runs, inputs: Sequence[str]) -> dict[str, Array]:
     """For each axis that both tables have, which of `runs` lie beyond the fitted ones."""
+    beyond = {}
+    for name, (known, values) in comparable(fitted, runs, inputs).items():
+        low, high = known.min(), known.max()
+        beyond[name] = (values < low - _SLACK * abs(low)) | (values > high + _SLACK * abs(high))
+    return beyond
+
+
+def comparable(fitted: Runs, runs: Runs, inputs: Sequence[str]) -> dict[str, tuple[Array, Array]]:
+    """For each axis that both tables have, the fitted values and those of `runs`."""
     # A table's own count of FLOPs cannot be compared with 6NT.
     shared = [name for name in runs if name != "C" or name in fitted]
-    axes = _axes({name: runs[name] for name in shared}, inputs)
-    region = support({n: v for n, v in fitted.items() if n != "C" or n in shared}, inputs)
-    return {
-        name: (axes[name] < low - _SLACK * abs(low)) | (axes[name] > high + _SLACK * abs(high))
-        for name, (low, high) in region.items()
-        if name in axes
-    }
+    theirs = axes({name: runs[name] for name in shared}, inputs)
+    ours = axes({n: v for n, v in fitted.items() if n != "C" or n in shared}, inputs)
+    return {name: (ours[name], theirs[name]) for name in ours if name in theirs}
 
 
-def _axes(runs: Runs, inputs: Sequence[str]) -> dict[str, Array]:
-    axes = {name: runs[name] for name in inputs if name not in ("D_total", "multiplicity")}
+def axes(runs: Runs, inputs: Sequence[str]) -> dict[str, Array]:
+    found = {name: runs[name] for name in inputs if name not in ("D_total", "multiplicity")}
     if "D_total" not in inputs:
-        return axes
+        return found
     if "D_unique" in runs:
-        axes |= {"D_unique": runs["D_unique"], "epochs": runs["D_total"] / runs["D_unique"]}
+        found |= {"D_unique": runs["D_unique"], "epochs": runs["D_total"] / runs["D_unique"]}
     else:
-        axes["D_total"] = runs["D_total"]
+        found["D_total"] = runs["D_total"]
     if "C" in runs:
-        axes["C"] = runs["C"]
+        found["C"] = runs["C"]
     elif "N" in runs:
         active = runs.get("active_params", runs["N"])
-        axes["C"] = FLOPS_PER_PARAMETER * np.multiply(active, runs["D_total"])
-    return axes
+        found["C"] = FLOPS_PER_PARAMETER * np.multiply(active, runs["D_total"])
+    return found

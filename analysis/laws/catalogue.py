@@ -10,6 +10,7 @@ from exposure.errors import ExposureError
 
 from . import effective
 from .chinchilla import Chinchilla, Penalty
+from .crowding import Crowding
 from .curves import M1, M2, M3, M4, Bnsl
 from .farseer import Farseer
 from .law import Law
@@ -18,7 +19,7 @@ from .routed import Routed
 from .saturating import Saturating, SaturatingExtended
 
 _JOINT = (Chinchilla, Muennighoff, Saturating, SaturatingExtended, Penalty, Farseer, Routed)
-LAWS: dict[str, type[Law]] = {law.name: law for law in (*_JOINT, M1, M2, M3, M4, Bnsl)}
+LAWS: dict[str, type[Law]] = {law.name: law for law in (*_JOINT, Crowding, M1, M2, M3, M4, Bnsl)}
 
 
 @dataclass(frozen=True)

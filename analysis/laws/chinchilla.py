@@ -20,6 +20,9 @@ from .law import (
     typical,
 )
 
+# A run with no more repeats than this made one pass over data with a few duplicates.
+_STRAY_REPEATS = 0.05
+
 
 def base_parameters(runs: Runs, beta: str = "beta") -> list[Parameter]:
     """E, A, B, alpha and beta, where `beta` names the exponent of the tokens."""
@@ -73,6 +76,9 @@ class Penalty(Law):
         return f"{Chinchilla().formula()} + {penalty}, with R = T/U - 1"
 
     def parameters(self, runs: Runs) -> list[Parameter]:
+        return base_parameters(runs) + self.harm_parameters(runs)
+
+    def harm_parameters(self, runs: Runs) -> list[Parameter]:
         repeats = _repeats(runs)
         # The penalty shows where it is largest, so its size is taken there.
         row = np.argmax(repeats * runs["N"] / runs["D_unique"])
@@ -84,22 +90,28 @@ class Penalty(Law):
             exponent("kappa", "repeated runs at more model sizes", (0.3, 2.0)),
         ]
         return [
-            *base_parameters(runs),
             coefficient("P", lambda p: self._pressure(p, *at), OVERFITTED, unit=loss),
             *(powers if self.exponents == "free" else []),
         ]
 
     def loss(self, p: Values, runs: Runs) -> Any:
+        return base_loss(p, runs["N"], runs["D_total"]) + self.harm(p, runs)
+
+    def harm(self, p: Values, runs: Runs) -> Any:
         repeats = _repeats(runs)
         # One pass has no penalty, even where delta is 0.
         pressure = self._pressure(p, repeats + (repeats == 0), runs["N"], runs["D_unique"])
-        return base_loss(p, runs["N"], runs["D_total"]) + p["P"] * (pressure * (repeats > 0))
+        return p["P"] * (pressure * (repeats > 0))
 
     def _pressure(self, p: Values, repeats: Any, size: Any, unique: Any) -> Any:
         if self.exponents == "unit":
             return repeats * size / unique
         crowding = np.log(size) - p["gamma"] * np.log(unique)
         return np.exp(p["delta"] * np.log(repeats) + p["kappa"] * crowding)
+
+
+def repeats_data(runs: Runs) -> bool:
+    return bool(np.any(_repeats(runs) > _STRAY_REPEATS))
 
 
 def _repeats(runs: Runs) -> Any:

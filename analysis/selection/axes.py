@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..fitting.problem import Array
-from ..fitting.support import _axes as axes
+from ..fitting.support import axes, comparable
 from ..laws.law import Runs
 
 
@@ -19,14 +19,7 @@ def broadcast(columns: Mapping[str, Any], inputs: Sequence[str]) -> dict[str, Ar
 
 def paired(fitted: Runs, runs: Runs, inputs: Sequence[str]) -> dict[str, tuple[Array, Array]]:
     """For each axis, the fitted values and those of `runs`."""
-    runs = broadcast(runs, inputs)
-    # A table's own count of FLOPs cannot be compared with 6NT.
-    apart = () if "C" in fitted and "C" in runs else ("C",)
-    ours, theirs = (
-        axes({name: v for name, v in rows.items() if name not in apart}, inputs)
-        for rows in (fitted, runs)
-    )
-    return {name: (ours[name], theirs[name]) for name in ours if name in theirs}
+    return comparable(fitted, broadcast(runs, inputs), inputs)
 
 
 def distances(fitted: Runs, runs: Runs, inputs: Sequence[str]) -> dict[str, dict[str, Array]]:
@@ -38,7 +31,12 @@ def distances(fitted: Runs, runs: Runs, inputs: Sequence[str]) -> dict[str, dict
     return found
 
 
+def farthest(fitted: Runs, runs: Runs, inputs: Sequence[str]) -> Array:
+    """ln(target/largest) on the axis where that is most."""
+    return np.asarray(np.max([d["log"] for d in distances(fitted, runs, inputs).values()], axis=0))
+
+
 def scale_of(runs: Runs, inputs: Sequence[str], by: str = "compute") -> Array:
     """What orders the runs. A law without tokens has its first column, such as x, for compute."""
     found = axes(runs, inputs)
-    return found["D_unique"] if by == "unique" else found.get("C", found.get(inputs[0]))
+    return found["D_unique" if by == "unique" else "C" if "C" in found else next(iter(found))]

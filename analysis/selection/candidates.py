@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -11,14 +12,21 @@ from exposure.errors import ExposureError
 from ..fitting.problem import Array
 from ..fitting.sample import Sample
 from ..laws.catalogue import choose_law
-from ..laws.chinchilla import Penalty
+from ..laws.chinchilla import Penalty, repeats_data
 from ..laws.law import Law, Runs
 
-JOINT = ("chinchilla", "penalty", "muennighoff", "saturating", "chinchilla+muennighoff+saturating")
+JOINT = (
+    "chinchilla",
+    "crowding+crowding:wrapper=ratio,exponents=tied",
+    "muennighoff",
+    "saturating",
+    "penalty",
+)
+# Stands in for the average above, where the untrained loss is unknown.
+UNWRAPPED_AVERAGE = "crowding+crowding:exponents=tied"
 CURVES = ("m1", "m2", "m3", "m4", "bnsl:breaks=1", "bnsl:breaks=2")
 _CROPS = (0.0, 0.25, 0.5)  # shares of the distinct x, from the smallest
 _SPARE_RUNS = 2
-_ONE_PASS = 1.05
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Form:
 
     law: Law
     crop: float = 0.0
+    is_weighted: bool = False  # towards the largest runs
 
     def keeps(self, runs: Runs) -> Array:
         return np.asarray(runs["x"] >= self.crop if self.crop else np.ones(len(runs["loss"]), bool))
@@ -36,7 +45,7 @@ class Form:
 class Candidate:
     name: str
     forms: tuple[Form, ...]
-    parameters: int = 0
+    parameters: float  # of an average, the mean of its laws'
     left_out: str | None = None  # the reason
 
 
@@ -56,10 +65,6 @@ def parse(given: str | Law) -> list[tuple[Law, ...]]:
     return [tuple(dict.fromkeys(laws))]
 
 
-def repeats_data(runs: Runs) -> bool:
-    return bool(np.any(runs["D_total"] > _ONE_PASS * runs["D_unique"]))
-
-
 def candidates_for(
     entries: Sequence[tuple[Law, ...]], early: Sample, has_vocabulary: bool, crop: bool
 ) -> list[Candidate]:
@@ -71,7 +76,9 @@ def candidates_for(
     found = {}
     for laws in entries:
         for start in crops:
-            candidate = _candidate([Form(law, start) for law in laws], early, has_vocabulary)
+            candidate = _candidate(
+                [Form(law, start, len(laws) > 1) for law in laws], early, has_vocabulary
+            )
             found[candidate.name] = candidate
     # A break that explains the early rows is simpler than losing them.
     return sorted(found.values(), key=lambda c: (c.forms[0].crop, c.parameters))
@@ -79,9 +86,9 @@ def candidates_for(
 
 def _candidate(forms: list[Form], early: Sample, has_vocabulary: bool) -> Candidate:
     labels = [form.law.label for form in forms]
-    name = f"average of {', '.join(labels)}" if forms[1:] else labels[0]
+    name = f"average of {' and '.join(labels)}" if forms[1:] else labels[0]
     name += f" from x = {forms[0].crop:.6g}" if forms[0].crop else ""
-    candidate = Candidate(name, tuple(forms), sum(_size(form, early) for form in forms))
+    candidate = Candidate(name, tuple(forms), fmean(_size(form, early) for form in forms))
     reasons = filter(None, (_obstacle(form, early, has_vocabulary) for form in forms))
     return dataclasses.replace(candidate, left_out=next(reasons, None))
 

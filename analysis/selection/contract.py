@@ -15,7 +15,7 @@ from ..fitting.result import Fit
 from ..fitting.support import outside, support
 from ..laws.law import Law
 from .axes import broadcast, distances
-from .intervals import interval
+from .intervals import Noise, interval
 from .scenarios import Scenario
 
 FITTED = ("fit", "selection")
@@ -39,7 +39,7 @@ class Contract:
     candidates: list[dict[str, Any]] = field(repr=False)
     settings: dict[str, Any] = field(repr=False)
     bootstrap: dict[str, Any] = field(repr=False)
-    calibration: dict[str, float] = field(repr=False)
+    calibration: dict[str, Any] = field(repr=False)
     test: dict[str, Any] | None = field(default=None, repr=False)
     evidence: dict[str, Any] = field(default_factory=dict, repr=False)
     exclusions: list[dict[str, Any]] = field(default_factory=list, repr=False)
@@ -84,6 +84,11 @@ class Contract:
         """The lowest and highest validated value on each axis."""
         return support(self.validated, self.inputs)
 
+    @cached_property
+    def noise(self) -> Noise:
+        """A run's standard deviation around the law, in ln(loss), near any target."""
+        return Noise(self)
+
     def rows_in(self, *splits: str) -> dict[str, Array]:
         kept = np.isin(self.rows["split"], splits)
         return {name: column[kept] for name, column in self.rows.items()}
@@ -126,9 +131,9 @@ class Contract:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replaces an earlier fit or contract at `path`, but no other file."""
-        from .stored import save
+        from ..fitting.stored import save
 
-        save(self, path)
+        save(self.to_json(whole=True), path)
 
     @staticmethod
     def load(path: str | os.PathLike[str], law: Law | None = None) -> "Contract":
@@ -139,11 +144,9 @@ class Contract:
 
 
 def load_forecaster(
-    path: "str | os.PathLike[str] | Fit | Contract", law: Law | None = None
+    path: str | os.PathLike[str] | Fit | Contract, law: Law | None = None
 ) -> Fit | Contract:
     """What `exposure fit -o` or `exposure select -o` wrote."""
-    from .stored import is_contract
+    from .stored import load_either
 
-    if isinstance(path, Fit | Contract):
-        return path
-    return Contract.load(path, law) if is_contract(path) else Fit.load(path, law)
+    return path if isinstance(path, Fit | Contract) else load_either(path, law)

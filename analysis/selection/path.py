@@ -3,7 +3,6 @@
 Arrays with an axis of draws have the table itself first.
 """
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,60 +11,31 @@ import numpy as np
 
 from exposure.errors import ExposureError
 
-from ..fitting.bootstrap import group_counts, refit
-from ..fitting.fit import fit_sample
-from ..fitting.problem import Array, Problem
+from ..fitting.bootstrap import group_counts
+from ..fitting.problem import Array
 from ..fitting.result import Fit
-from ..fitting.sample import Sample
-from ..fitting.search import search
-from ..fitting.settings import Settings, held_values
+from ..fitting.settings import Settings
 from .candidates import Candidate, Form
-from .rule import Rule
-from .scores import frontier, root_mean_square, scores
+from .neighbours import Neighbours
+from .refits import Refits
+from .rule import Rule, Trial
+from .scores import frontier, quantile, root_mean_square, scores
 from .study import Development
 
 Progress = Callable[[str, float], None]
+_FEWEST_DRAWS = 10
 
 
 @dataclass(frozen=True)
 class Path:
-    chosen: str | None
+    winner: Candidate  # with no selection, the one of lowest error
+    is_selected: bool
     fits: list[Fit]
     shares: Array
     drawn_shares: Array
     candidates: list[dict[str, Any]]
-    bootstrap: dict[str, Any]
-    forward: Array  # the winner's ln(prediction) of the selection rows, by draw and row
-
-
-class _Refits:
-    """One form, on one set of rows."""
-
-    def __init__(self, form: Form, sample: Sample, settings: Settings, vocab: int | None) -> None:
-        self.form, self.kept = form, form.keeps(sample.runs)
-        self.sample = sample.take(self.kept)
-        self.settings = dataclasses.replace(settings, bootstrap=0, crop=form.crop or None)
-        self.fixed = held_values(form.law, self.sample.runs, {}, None, vocab)
-        objective = settings.objective_for(form.law, self.fixed)
-        self.problem = Problem(form.law, self.sample.runs, objective, self.fixed)
-        starts = settings.starts or form.law.starts
-        self.found = search(self.problem, self.sample.weights, starts, self._rng())
-
-    def params(self, counts: Array) -> dict[str, Array]:
-        """For each row of counts. NaN where it keeps too few runs, or the descent fails."""
-        weights = counts[:, self.kept] * self.sample.weights
-        points = np.full((len(counts), len(self.problem.free)), np.nan)
-        if (enough := self.sample.distinct(weights) >= len(self.problem.free)).any():
-            groups = len(np.unique(self.sample.groups))
-            ends = refit(self.problem, self.found, weights[enough], groups)
-            points[enough] = np.where(np.isfinite(ends.objective)[:, None], ends.points, np.nan)
-        return self.problem.params(np.vstack([self.found.best, points]))
-
-    def fit(self) -> Fit:
-        return fit_sample(self.form.law, self.sample, self.settings, self.fixed, self._rng())
-
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng(self.settings.seed)
+    bootstrap: dict[str, int]
+    forward: Array  # the winner's ln(forecast) of the selection rows, by draw and row
 
 
 def walk(
@@ -73,65 +43,53 @@ def walk(
     candidates: Sequence[Candidate],
     rule: Rule,
     settings: Settings,
-    vocab: int | None,
+    vocab_size: int | None,
     progress: Progress,
 ) -> Path:
-    sample, late = runs.sample, runs.sample.take(runs.late)
-    counts = _counts(runs, settings)
+    counts, late = _counts(runs, settings), runs.sample.take(runs.late)
     rivals = [candidate for candidate in candidates if not candidate.left_out]
     forms = list(dict.fromkeys(form for candidate in rivals for form in candidate.forms))
-    logs = []
+    ahead, final = {}, {}
     for done, form in enumerate(forms):
-        progress(f"Fitting {form.law.label}", 0.6 * done / len(forms))
-        logs.append(_forecast(form, runs, counts[1:], settings, vocab))
-    mixes = np.array([[(form in c.forms) / len(c.forms) for form in forms] for c in rivals])
-    forecasts = np.array([np.mean([logs[forms.index(f)] for f in c.forms], 0) for c in rivals])
-
-    weights = counts[:, runs.late] * late.weights
-    errors = root_mean_square(forecasts - np.log(late.runs["loss"]), weights)
-    regrets = np.array([frontier(late, forecast, weights)["log_regret"] for forecast in forecasts])
-    is_finite, allowed = np.isfinite(errors), rule.acceptable(errors, regrets)
-    if not is_finite[:, 0].any():
+        progress(f"Fitting {form.law.label}", done / len(forms))
+        early = Refits(form, runs.early, counts[1:, ~runs.late], settings, vocab_size)
+        ahead[form] = early.logs(late.runs)
+        final[form] = Refits(form, runs.sample, counts[1:], settings, vocab_size)
+    progress("Choosing", 1.0)
+    forecasts = np.array([np.mean([ahead[form] for form in c.forms], 0) for c in rivals])
+    trial = _trial(runs, counts, rivals, forecasts, final)
+    status = rule.statuses(trial)
+    is_selected, is_good = (status == "chosen").any(0), (status != "failed").any(0)
+    if not is_good[0]:
         raise ExposureError("No candidate gives a finite forecast. Check the losses and the laws.")
+    if is_good[1:].sum() < _FEWEST_DRAWS:
+        is_good[1:] = False
     # A draw with no selection still shows how far a forecast may stray, so it keeps its best.
-    is_selected = allowed.any(0)
-    close = rule.close(errors, np.where(is_selected, allowed, is_finite))
-    winners = close.argmax(0)
-    shares = mixes[winners] * is_finite.any(0)[:, None]
+    least_bad = np.where(status == "failed", np.inf, trial.errors).argmin(0)
+    winners = np.where(is_selected, (status == "chosen").argmax(0), least_bad)
+    mixes = np.array([[(form in c.forms) / len(c.forms) for form in forms] for c in rivals])
+    shares = mixes[winners] * is_good[:, None]
+    used = np.flatnonzero(shares.any(0))
 
-    refits = {}
-    for done, place in enumerate(used := np.flatnonzero(shares.any(0))):
-        progress(f"Refitting {forms[place].law.label}", 0.6 + 0.4 * done / len(used))
-        final = _Refits(forms[place], sample, settings, vocab)
-        draws = 1 + np.flatnonzero(shares[1:, place])
-        drawn = {name: values[1:] for name, values in final.params(counts[draws]).items()}
-        shares[draws[~np.isfinite([*drawn.values()]).all(0)]] = 0
-        refits[place] = final, draws, drawn
-    good = shares.any(1)
-    fits = [
-        _with_draws(final.fit(), {name: values[good[draws]] for name, values in drawn.items()})
-        for final, draws, drawn in refits.values()
-    ]
-    wins = np.bincount(winners[1:][(good & is_selected)[1:]], minlength=len(rivals))
-    records = {}
-    for place, candidate in enumerate(rivals):
-        records[candidate.name] = {
-            "status": _status(place == winners[0], close[place, 0], errors[place, 0], rule)
-            if allowed[place, 0] or not errors[place, 0] <= rule.max_error
-            else "regret too high",
-            "scores": scores(late, np.exp(forecasts[place, 0])) if is_finite[place, 0] else None,
-            "frequency": float(wins[place] / good[1:].sum()) if good[1:].any() else None,
+    outcomes = {}
+    for candidate, own, forecast in zip(rivals, status, forecasts, strict=True):
+        wins = (own == "chosen")[1:][is_good[1:]]
+        outcomes[candidate.name] = {
+            "status": own[0],
+            "scores": None if own[0] == "failed" else scores(late, np.exp(forecast[0])),
+            "frequency": float(wins.mean()) if len(wins) else None,
         }
     return Path(
-        rivals[winners[0]].name if is_selected[0] else None,
-        fits,
+        rivals[winners[0]],
+        bool(is_selected[0]),
+        [final[forms[place]].fit(shares[1:, place] > 0) for place in used],
         shares[0, used],
-        shares[1:][good[1:]][:, used],
-        [_record(candidate, records) for candidate in candidates],
+        shares[is_good][1:, used],
+        [_record(candidate, outcomes.get(candidate.name)) for candidate in candidates],
         {
             "draws": settings.bootstrap,
-            "failed": int((~good).sum()),
-            "no_selection": int((good & ~is_selected)[1:].sum()),
+            "failed": int((~is_good).sum()),
+            "no_selection": int((is_good & ~is_selected)[1:].sum()),
         },
         forecasts[winners[0]],
     )
@@ -146,37 +104,39 @@ def _counts(runs: Development, settings: Settings) -> Array:
     return counts
 
 
-def _forecast(
-    form: Form, runs: Development, counts: Array, settings: Settings, vocab: int | None
-) -> Array:
-    """ln(prediction) of the selection rows, from the fit rows alone."""
-    late = runs.sample.take(runs.late)
-    try:
-        params = _Refits(form, runs.early, settings, vocab).params(counts[:, ~runs.late])
-    except ExposureError:
-        return np.full((1 + len(counts), len(late)), np.nan)
-    with np.errstate(all="ignore"):
-        columns = {name: values[:, None] for name, values in params.items()}
-        return np.asarray(np.log(form.law.predict(columns, late.runs)))
+def _trial(
+    runs: Development,
+    counts: Array,
+    rivals: Sequence[Candidate],
+    forecasts: Array,
+    final: dict[Form, Refits],
+) -> Trial:
+    sample, late = runs.sample, runs.sample.take(runs.late)
+    weights = counts[:, runs.late] * late.weights
+    misses = forecasts - np.log(late.runs["loss"])
+    errors = root_mean_square(misses, weights)
+    is_patterned = np.zeros(errors.shape, bool)
+    groups = Neighbours(sample.runs, sample.groups, sample.inputs)
+    for place, candidate in enumerate(rivals):
+        logs = np.mean([final[form].logs(sample.runs) for form in candidate.forms], 0)
+        residuals = (logs - np.log(sample.runs["loss"])) * candidate.forms[0].keeps(sample.runs)
+        errors[place, ~np.isfinite(root_mean_square(residuals, counts))] = np.nan
+        if len(candidate.forms) == 1:
+            is_patterned[place] = groups.is_patterned(residuals, counts)
+    return Trial(
+        errors,
+        quantile(abs(misses), weights, 0.5),
+        np.array([frontier(late, forecast, weights)["log_regret"] for forecast in forecasts]),
+        is_patterned,
+        np.array([len(candidate.forms) > 1 for candidate in rivals]),
+    )
 
 
-def _with_draws(fit: Fit, drawn: dict[str, Array]) -> Fit:
-    draws = {name: drawn[name] for name in fit.intervals if len(drawn[name])}
-    return dataclasses.replace(fit, draws=draws)
-
-
-def _status(is_winner: bool, is_close: bool, error: float, rule: Rule) -> str:
-    if not error <= rule.max_error:
-        return "error too high" if np.isfinite(error) else "failed"
-    return "chosen" if is_winner else "within tolerance" if is_close else "worse"
-
-
-def _record(candidate: Candidate, records: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    absent = {"status": "left out", "scores": None, "frequency": None}
+def _record(candidate: Candidate, outcome: dict[str, Any] | None) -> dict[str, Any]:
     return {
         "name": candidate.name,
         "laws": [form.law.label for form in candidate.forms],
         "parameters": candidate.parameters,
-        **records.get(candidate.name, absent),
+        **(outcome or {"status": "left out", "scores": None, "frequency": None}),
         "reason": candidate.left_out,
     }

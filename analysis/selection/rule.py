@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +14,28 @@ from ..fitting.problem import Array
 _ORDERS = ("compute", "unique")
 # Scores closer than this differ by rounding alone.
 _NEGLIGIBLE = 1e-5
+# A law that is visibly wrong, or no simpler, must beat an average by this factor. A smaller lead
+# on the selection groups seldom lasts.
+_DECISIVE = 3.0
+
+
+class Trial(NamedTuple):
+    """How the candidates did on the selection groups, by candidate and draw."""
+
+    errors: Array  # log RMSE
+    medians: Array  # of the absolute errors
+    regrets: Array  # NaN for curves
+    is_patterned: Array
+    is_average: Array  # by candidate only
 
 
 @dataclass(frozen=True)
 class Rule:
     split_by: str = "compute"
     hidden: float = 0.1
-    selection: float = 0.2
-    tolerance: float = 0.1
-    max_error: float = 0.25
+    selection: float = 0.3
+    tolerance: float = 0.25
+    max_error: float = 0.15
     max_regret: float = 0.1
 
     def __post_init__(self) -> None:
@@ -39,10 +53,25 @@ class Rule:
                 "selection is 0, which leaves no run to choose by. Raise it, or use `exposure fit`."
             )
 
-    def acceptable(self, errors: Array, regrets: Array) -> Array:
-        return np.asarray((errors <= self.max_error) & ~(regrets > self.max_regret))
-
-    def close(self, errors: Array, allowed: Array) -> Array:
-        """By candidate and draw: which allowed candidates are within tolerance of the best."""
-        best = np.where(allowed, errors, np.inf).min(0)
-        return np.asarray(allowed & (errors <= best * (1 + self.tolerance) + _NEGLIGIBLE))
+    def statuses(self, trial: Trial) -> Array:
+        """By candidate and draw. The candidates stand simplest first."""
+        errors = trial.errors
+        status = np.select(
+            [
+                ~np.isfinite(errors),
+                trial.medians > self.max_error,
+                trial.regrets > self.max_regret,
+            ],
+            ["failed", "error too high", "regret too high"],
+            "worse",
+        ).astype(object)
+        averages = (status == "worse") & trial.is_average[:, None]
+        # Whatever stands after an average has as many parameters, or more.
+        is_suspect = (trial.is_patterned | (averages.cumsum(0) > 0)) & ~trial.is_average[:, None]
+        is_near = errors * _DECISIVE > np.where(averages, errors, np.inf).min(0)
+        status[(status == "worse") & is_suspect & is_near] = "yields to an average"
+        best = np.where(status == "worse", errors, np.inf).min(0)
+        is_close = (status == "worse") & (errors <= best * (1 + self.tolerance) + _NEGLIGIBLE)
+        status[is_close] = "within tolerance"
+        status[is_close & (is_close.cumsum(0) == 1)] = "chosen"
+        return status

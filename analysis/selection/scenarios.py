@@ -12,9 +12,10 @@ from exposure.errors import ExposureError
 
 from ..fitting.problem import Array
 from ..fitting.result import Fit
+from ..fitting.support import axes
 from ..laws.law import JOINT_COLUMNS
 from ..tables.numbers import read_numbers
-from .axes import axes, broadcast
+from .axes import broadcast
 
 if TYPE_CHECKING:
     from .contract import Contract
@@ -72,7 +73,7 @@ class Scenario:
         return np.asarray(loss * np.exp((1 - self.rate) * np.maximum(gain, 0.0)))
 
     def settling_run(self, contract: "Contract") -> dict[str, float] | None:
-        """The best run, grown along the axis until the two stories' intervals no longer meet."""
+        """The best run, grown along the axis until the stressed loss leaves the interval."""
         known = broadcast(contract.validated, contract.inputs)
         best = int(np.argmin(contract.predict(known)))
         start = {name: column[best] for name, column in known.items()}
@@ -80,7 +81,7 @@ class Scenario:
         runs = broadcast(runs, contract.inputs)
         loss, stressed = contract.predict(runs), self.apply(contract, runs)
         low, high = contract.interval(runs)
-        apart = np.flatnonzero(abs(np.log(stressed / loss)) > np.log(high / low))
+        apart = np.flatnonzero((stressed > high) | (stressed < low))
         if not len(apart):
             return None
         found = runs | {"loss": loss, "low": low, "high": high, "stressed": stressed}

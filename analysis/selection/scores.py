@@ -9,6 +9,9 @@ from ..fitting.sample import Sample
 from .axes import scale_of
 
 _QUANTILES = {"median": 0.5, "90%": 0.9, "largest": 1.0}
+_EXACT = 1e-6
+# A miss of 2.5 reaches is four standard deviations.
+ABORT = 2.5
 
 
 def root_mean_square(errors: Array, weights: Array) -> Array:
@@ -18,27 +21,40 @@ def root_mean_square(errors: Array, weights: Array) -> Array:
         return np.asarray(np.sqrt(squares.sum(-1) / weights.sum(-1)))
 
 
+def quantile(values: Array, weights: Array, share: float) -> Array:
+    """Along the last axis: the lowest value with that share of the weight at or below it."""
+    order = np.argsort(values, axis=-1)
+    below = np.take_along_axis(np.broadcast_to(weights, values.shape), order, -1).cumsum(-1)
+    place = (below >= share * below[..., -1:] * (1 - 1e-9)).argmax(-1)[..., None]
+    return np.take_along_axis(values, np.take_along_axis(order, place, -1), -1)[..., 0]
+
+
 def scores(sample: Sample, predicted: Array) -> dict[str, Any]:
     loss, weights = sample.runs["loss"], sample.weights
     errors = np.log(predicted / loss)
-    relative = np.quantile(abs(np.expm1(errors)), list(_QUANTILES.values()))
+    relative = abs(np.expm1(errors))
     found = {
         "log_rmse": float(root_mean_square(errors, weights)),
         "log_bias": float(np.average(errors, weights=weights)),
         "rmsle": float(root_mean_square(np.log1p(predicted) - np.log1p(loss), weights)),
-        "relative_error": dict(zip(_QUANTILES, relative.tolist(), strict=True)),
+        "relative_error": {k: float(quantile(relative, weights, q)) for k, q in _QUANTILES.items()},
     }
     regrets = frontier(sample, predicted[None], weights[None])
     return found | {name: None if np.isnan(v[0]) else float(v[0]) for name, v in regrets.items()}
 
 
-def interval_scores(sample: Sample, low: Array, high: Array) -> dict[str, float | None]:
+def interval_scores(sample: Sample, predicted: Array, low: Array, high: Array) -> dict[str, Any]:
+    """`miss` is the root mean square error, in units of the interval's reach on that side."""
     if np.isnan(low).any():
-        return {"coverage": None, "log_width": None}
-    inside = (low <= sample.runs["loss"]) & (sample.runs["loss"] <= high)
+        return dict.fromkeys(("coverage", "log_width", "miss", "verdict"))
+    loss, weights = sample.runs["loss"], sample.weights
+    reach = abs(np.log(np.where(loss > predicted, high, low) / predicted))
+    miss = float(root_mean_square(np.log(loss / predicted) / np.maximum(reach, _EXACT), weights))
     return {
-        "coverage": float(np.average(inside, weights=sample.weights)),
-        "log_width": float(np.average(np.log(high / low), weights=sample.weights)),
+        "coverage": float(np.average((low <= loss) & (loss <= high), weights=weights)),
+        "log_width": float(np.average(np.log(high / low), weights=weights)),
+        "miss": miss,
+        "verdict": "proceed" if miss <= 1 else "revise" if miss <= ABORT else "abort",
     }
 
 

@@ -8,8 +8,6 @@ import numpy as np
 
 from exposure.errors import ExposureError
 
-from ..fitting.problem import Array
-from ..fitting.sample import Sample
 from ..fitting.settings import Settings
 from ..laws.law import Law
 from . import remarks
@@ -19,9 +17,9 @@ from .contract import Contract
 from .evidence import evidence
 from .intervals import calibrate
 from .path import Progress, walk
+from .pilot import finite, judge
 from .rule import Rule
 from .scenarios import Scenario
-from .scores import interval_scores, scores
 from .splits import checkpoints
 from .study import Study, read_study
 
@@ -42,7 +40,7 @@ def select(
     max_regret: float = Rule.max_regret,
     exclude: Mapping[str, str] | None = None,
     scenarios: Sequence[str | Scenario] = (),
-    huber_delta: float = 0.01,
+    huber_delta: float = 0.02,
     size: str | None = None,
     transform: str | None = None,
     crop: bool = True,
@@ -61,47 +59,46 @@ def select(
     )
     listed = [scenarios] if isinstance(scenarios, str | Scenario) else scenarios
     stated = [Scenario.parse(scenario) for scenario in listed]
-    study = read_study(source, laws, exclude or {}, rule, settings, table_options)
-    vocab_size = study.table.vocab_size if vocab_size is None else vocab_size
-    contract = _frozen(study, settings, vocab_size, crop, progress or _silent)
+    study = read_study(source, laws, exclude or {}, rule, settings, vocab_size, table_options)
+    contract = _frozen(study, settings, crop, progress or _silent)
     found: dict[str, Any] = {"scenarios": stated}
     if contract.chosen is not None:
         found["breaks"] = _breaks(contract, stated)
         if study.hidden.any():
-            found["test"] = _test(contract, study.part(study.hidden & ~study.excluded))
+            found["test"] = judge(contract, study.part(study.hidden & ~study.excluded))
     if study.excluded.any():
         without_draws = dataclasses.replace(settings, bootstrap=0)
-        restored = _frozen(study, without_draws, vocab_size, crop, _silent, restored=True)
+        restored = _frozen(study, without_draws, crop, _silent, restored=True)
         found["sensitivity"] = _sensitivity(contract, restored, study)
     contract = dataclasses.replace(contract, **found)
-    contract.notes.extend([*study.table.notes, *remarks.notes(contract)])
-    contract.cautions.extend(remarks.cautions(contract))
+    contract.notes.extend(dict.fromkeys([*study.table.notes, *remarks.notes(contract)]))
+    contract.cautions.extend(dict.fromkeys(remarks.cautions(contract)))
     return contract
 
 
 def _frozen(
     study: Study,
     settings: Settings,
-    vocab_size: int | None,
     crop: bool,
     progress: Progress,
     restored: bool = False,
 ) -> Contract:
     runs, whole = study.development(restored), study.whole
-    candidates = candidates_for(study.entries, runs.early, vocab_size is not None, crop)
+    candidates = candidates_for(study.entries, runs.early, study.vocab_size is not None, crop)
     if all(candidate.left_out for candidate in candidates):
         raise ExposureError(
             f"No candidate can be fitted once the largest runs are set aside: "
             f"{candidates[0].left_out}. Add runs, lower --hidden or --selection, or use "
             "`exposure fit`."
         )
-    path = walk(runs, candidates, study.rule, settings, vocab_size, progress)
+    path = walk(runs, candidates, study.rule, settings, study.vocab_size, progress)
     split = np.where(study.hidden, "hidden", "fit").astype(object)
     split[study.excluded & (not restored)] = "excluded"
     split[np.flatnonzero(split == "fit")[runs.late]] = "selection"
+    split[(split == "fit") & ~path.winner.forms[0].keeps(whole.runs)] = "cropped"
     is_checkpoint = checkpoints(whole.runs, whole.groups)
     contract = Contract(
-        path.chosen,
+        path.winner.name if path.is_selected else None,
         path.fits,
         path.shares,
         path.drawn_shares,
@@ -110,31 +107,19 @@ def _frozen(
         path.candidates,
         dataclasses.asdict(study.rule)
         | {name: getattr(settings, name) for name in ("huber_delta", "size", "transform", "seed")}
-        | {"vocab_size": vocab_size and int(vocab_size)},
+        | {"vocab_size": study.vocab_size},
         path.bootstrap,
-        calibrate(runs, path),
+        {"parameters": path.winner.parameters, "drift": 0.0, "reach": 1.0},
         exclusions=study.exclusions,
         source=study.table.describe(),
     )
-    rows = contract.fitted
-    residuals = np.log(path.fits[path.shares.argmax()].predict(rows) / rows["loss"])
-    lengths = scale_of(rows, whole.inputs)
-    contract.evidence.update(evidence(residuals, rows["group"], lengths, rows["checkpoint"]))
+    if path.is_selected:
+        contract.calibration.update(calibrate(contract, runs, path.forward))
+        rows = contract.fitted
+        residuals = np.log(contract.predict(rows) / rows["loss"])
+        lengths = scale_of(rows, whole.inputs)
+        contract.evidence.update(evidence(residuals, rows["group"], lengths, rows["checkpoint"]))
     return contract
-
-
-def _test(contract: Contract, hidden: Sample) -> dict[str, Any]:
-    farthest = {
-        axis: {name: _finite(np.max(values)) for name, values in distance.items()}
-        for axis, distance in contract.distance(hidden.runs).items()
-    }
-    return {
-        "runs": len(hidden),
-        "groups": len(np.unique(hidden.groups)),
-        **scores(hidden, contract.predict(hidden.runs)),
-        **interval_scores(hidden, *contract.interval(hidden.runs)),
-        "distance": farthest,
-    }
 
 
 def _sensitivity(contract: Contract, restored: Contract, study: Study) -> dict[str, Any]:
@@ -143,9 +128,9 @@ def _sensitivity(contract: Contract, restored: Contract, study: Study) -> dict[s
     if contract.chosen is not None and restored.chosen is not None:
         rows = restored.rows_in("selection", "hidden")
         shifts = np.log(restored.predict(rows) / contract.predict(rows))
-        found["largest_shift"] = _finite(shifts[abs(shifts).argmax()])
+        found["largest_shift"] = finite(shifts[abs(shifts).argmax()])
     if restored.chosen is not None and study.hidden.any():
-        found["log_rmse"] = _test(restored, study.part(study.hidden))["log_rmse"]
+        found["log_rmse"] = judge(restored, study.part(study.hidden))["log_rmse"]
     return found
 
 
@@ -157,10 +142,6 @@ def _breaks(contract: Contract, stated: Sequence[Scenario]) -> list[dict[str, An
         | {"stated": bool(stated), "settling_run": scenario.settling_run(contract)}
         for scenario in stated or offered
     ]
-
-
-def _finite(value: Array) -> float | None:
-    return float(value) if np.isfinite(value) else None
 
 
 def _silent(label: str, share: float) -> None:

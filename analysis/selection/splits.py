@@ -8,6 +8,8 @@ from ..fitting.problem import Array
 
 # Scales this close are one budget, and what is left of a run within 5% of its end is no checkpoint.
 _SAME_SCALE, _SAME_LENGTH = 1e-3, 0.05
+# The largest run then counts e^4 times the smallest, and half of the evidence is kept.
+_FOCUS = 4.0
 
 
 def group_maximum(values: Array, groups: Array) -> Array:
@@ -20,6 +22,14 @@ def group_maximum(values: Array, groups: Array) -> Array:
 def group_weights(groups: Array) -> Array:
     """Each group counts once, however many seeds and checkpoints it has."""
     return np.asarray(1 / np.bincount(groups)[groups])
+
+
+def towards_scale(scale: Array, weights: Array) -> Array:
+    """The same total weight, moved to the largest runs by their rank, whatever their spacing."""
+    order = np.argsort(scale)
+    below = np.cumsum(weights[order])[np.searchsorted(scale[order], scale, "right") - 1]
+    moved = weights * np.exp(_FOCUS * below / weights.sum())
+    return np.asarray(moved * weights.sum() / moved.sum())
 
 
 def largest(scale: Array, groups: Array, share: float, least: int = 1) -> Array:

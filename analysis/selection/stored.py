@@ -1,78 +1,134 @@
 """The contract file: strict JSON that holds numbers and names, and never code."""
 
 import dataclasses
-import json
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from exposure import __version__
+from exposure.checks import shown
 from exposure.errors import ExposureError
 
-from ..fitting import stored as fits
+from ..fitting import stored
+from ..fitting.result import Fit
+from ..fitting.settings import Settings
+from ..fitting.stored import column_of, is_number, require
 from ..laws.law import Law
-from .contract import Contract
+from .contract import FITTED, Contract
+from .rule import Rule
 from .scenarios import Scenario
 
 FORMAT_VERSION = 1
-_KIND = "exposure-contract"
-_PLAIN = (
-    "chosen",
-    "candidates",
-    "settings",
-    "bootstrap",
-    "calibration",
-    "test",
-    "evidence",
-    "exclusions",
-    "sensitivity",
-    "breaks",
-    "notes",
-    "cautions",
-    "source",
-)
+# The fields of a Contract that are stored as they stand.
+_PLAIN: dict[str, Any] = {
+    "chosen": str | None,
+    "candidates": list,
+    "test": dict | None,
+    "bootstrap": dict,
+    "calibration": dict,
+    "evidence": dict,
+    "exclusions": list,
+    "sensitivity": dict | None,
+    "breaks": list,
+    "notes": list,
+    "cautions": list,
+    "settings": dict,
+    "source": dict,
+}
+_SPLITS = {*FITTED, "hidden", "excluded", "cropped"}
+_CANDIDATE = {"name", "laws", "parameters", "status", "scores", "frequency", "reason"}
+_TEST = {"runs", "groups", "log_rmse", "log_bias", "coverage", "log_width", "miss", "verdict"}
 
 
 def to_json(contract: Contract, whole: bool) -> str:
+    members = contract.members if contract.chosen else []
     document = {
-        "kind": _KIND,
+        "kind": stored.CONTRACT,
         "format_version": FORMAT_VERSION,
         "exposure_version": __version__,
         **{name: getattr(contract, name) for name in _PLAIN},
+        "tested": contract.is_tested,
+        "members": [
+            {"weight": weight, "law": f.law.label, "formula": f.law.formula(), "params": f.params}
+            for weight, f in members
+        ],
+        "support": contract.support,
         "scenarios": [dataclasses.asdict(scenario) for scenario in contract.scenarios],
         "names": contract.names,
-        "rows": {name: column.tolist() for name, column in contract.rows.items()},
-        "shares": contract.shares.tolist(),
-        "drawn_shares": contract.drawn_shares.tolist(),
-        "fits": [json.loads(fit.to_json(whole=True)) for fit in contract.fits],
+        "split": contract.rows["split"].tolist(),
     }
-    return json.dumps(document, allow_nan=False)
-
-
-def save(contract: Contract, path: str | os.PathLike[str]) -> None:
-    Path(path).write_text(to_json(contract, True), encoding="utf-8")
-
-
-def is_contract(path: str | os.PathLike[str]) -> bool:
-    try:
-        return bool(json.loads(Path(path).read_bytes())["kind"] == _KIND)
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+    if whole:
+        document |= {
+            "rows": {name: v.tolist() for name, v in contract.rows.items() if name != "split"},
+            "shares": contract.shares.tolist(),
+            "drawn_shares": contract.drawn_shares.tolist(),
+            "fits": [stored.to_document(fit, whole=True) for fit in contract.fits],
+        }
+    return stored.to_json(document)
 
 
 def load(path: str | os.PathLike[str], law: Law | None) -> Contract:
-    if not is_contract(path):
-        raise ExposureError("That is not a contract. Pass a file from `exposure select -o`.")
-    document: dict[str, Any] = json.loads(Path(path).read_bytes())
-    members = [fits._checked(d, fits._law(d, law, path)) for d in document["fits"]]
-    return Contract(
-        fits=members,
-        shares=np.array(document["shares"]),
-        drawn_shares=np.array(document["drawn_shares"]).reshape(-1, len(members)),
-        rows={name: np.array(values) for name, values in document["rows"].items()},
+    loaded = load_either(path, law)
+    if not isinstance(loaded, Contract):
+        raise ExposureError(
+            f"{shown(path)} is a fit, not a contract. Pass a file from `exposure select -o`."
+        )
+    return loaded
+
+
+def load_either(path: str | os.PathLike[str], law: Law | None) -> Fit | Contract:
+    document = stored.read(path)
+    if document["kind"] == stored.FIT:
+        return stored.from_document(document, law, path)
+    with stored.checking(document, FORMAT_VERSION, path, "Select again."):
+        fits = [
+            stored.from_document(own, None if own["built_in"] else law, path)
+            for own in document["fits"]
+        ]
+        return _checked(document, fits)
+
+
+def _checked(document: dict[str, Any], fits: list[Fit]) -> Contract:
+    for name, kind in _PLAIN.items():
+        require(isinstance(document[name], kind), name)
+    columns = document["rows"] | {"split": document["split"]}
+    flags = columns.pop("checkpoint")
+    require(all(type(flag) is bool for flag in flags), "checkpoint")
+    rows = {name: column_of(name, values) for name, values in columns.items()}
+    listed = [document["shares"], *document["drawn_shares"]]
+    shares = np.array([column_of("shares", own) for own in listed])
+    require(shares.shape[1] == len(fits) > 0 and shares.min() >= 0, "shares")
+    require(np.allclose(shares.sum(1), 1), "shares")
+    for used, fit in zip((shares[1:] > 0).sum(0), fits, strict=True):
+        require(used == max(map(len, fit.draws.values()), default=0), "drawn_shares")
+    contract = Contract(
+        fits=fits,
+        shares=shares[0],
+        drawn_shares=shares[1:],
+        rows=rows | {"checkpoint": np.array(flags, bool)},
         names=document["names"],
         scenarios=[Scenario(**scenario) for scenario in document["scenarios"]],
         **{name: document[name] for name in _PLAIN},
     )
+    _require_coherent(contract)
+    return contract
+
+
+def _require_coherent(contract: Contract) -> None:
+    rows, known, settings = contract.rows, contract.calibration, contract.settings
+    sizes = [name for name in (*contract.inputs, "loss") if name != "multiplicity"]
+    require({*contract.inputs, "group"} <= set(rows), "rows")
+    require({len(column) for column in rows.values()} == {len(contract.names)}, "rows")
+    require(all(rows[name].min() > 0 for name in sizes), "rows")
+    require("selection" in rows["split"] and set(rows["split"]) <= _SPLITS, "split")
+    require(all(set(candidate) >= _CANDIDATE for candidate in contract.candidates), "candidates")
+    chosen = [each["name"] for each in contract.candidates if each["status"] == "chosen"]
+    require(chosen == ([contract.chosen] if contract.chosen else []), "chosen")
+    require(contract.test is None or set(contract.test) >= _TEST, "test")
+    numbers = [known[name] for name in ("parameters", "drift", "reach")]
+    require(all(map(is_number, numbers)) and min(numbers) >= 0 < known["reach"], "calibration")
+    drawn = contract.bootstrap
+    require(drawn["draws"] - drawn["failed"] == len(contract.drawn_shares), "bootstrap")
+    Rule(**{field.name: settings[field.name] for field in dataclasses.fields(Rule)})
+    Settings(size=settings["size"], transform=settings["transform"])

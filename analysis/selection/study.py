@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from exposure.checks import whole_number
 from exposure.errors import ExposureError
 
 from ..fitting.problem import Array
-from ..fitting.sample import Sample, sample_of
+from ..fitting.sample import Sample, read_for, sample_of
 from ..fitting.settings import Settings
 from ..laws.law import Law
-from ..tables.reading import RunTable, read_table
+from ..tables.reading import RunTable
 from .axes import scale_of
-from .candidates import CURVES, JOINT, parse
+from .candidates import CURVES, JOINT, UNWRAPPED_AVERAGE, parse
 from .rule import Rule
 from .splits import group_weights, largest
 
@@ -43,6 +44,7 @@ class Study:
     excluded: Array
     exclusions: list[dict[str, Any]]
     rule: Rule
+    vocab_size: int | None
 
     def part(self, rows: Array) -> Sample:
         sample = self.whole.take(rows)
@@ -67,11 +69,17 @@ def read_study(
     exclude: Mapping[str, str],
     rule: Rule,
     settings: Settings,
+    vocab_size: int | None,
     options: dict[str, Any],
 ) -> Study:
     source = list(source) if isinstance(source, Iterator) else source
-    entries, need, table = _read(source, laws, settings, options)
-    inputs = [name for name in need if name not in ("loss", "active_params")]
+    entries, inputs, table = _read(source, laws, settings.size, options)
+    vocab_size = table.vocab_size if vocab_size is None else whole_number("vocab_size", vocab_size)
+    if not laws and vocab_size is None and "N" in inputs:
+        entries += parse(UNWRAPPED_AVERAGE)
+    for name in inputs:
+        if name != "multiplicity" and table.columns[name].min() <= 0:
+            raise ExposureError(f"{name} is not always above 0, so it has no scale. Rescale it.")
     if rule.split_by == "unique" and "D_unique" not in inputs:
         raise ExposureError("These laws do not use D_unique. Leave out --split-by.")
     if settings.size is None and "active_params" in table.columns:
@@ -82,29 +90,31 @@ def read_study(
     hidden = largest(scale_of(whole.runs, inputs, rule.split_by), whole.groups, rule.hidden)
     excluded, exclusions = np.zeros(len(table), bool), []
     for condition, reason in exclude.items():
-        rows = _matching(source, table, condition, reason, need, options)
+        rows = _matching(source, table, condition, reason, [*inputs, "loss"], options)
         excluded |= rows
         exclusions.append({"where": condition, "reason": reason, "runs": list(whole.names[rows])})
     if hidden.any() and excluded[hidden].all():
         raise ExposureError(
             "The exclusions leave no hidden run to test on. Narrow them, or pass --hidden 0."
         )
-    return Study(table, entries, whole, hidden, excluded, exclusions, rule)
+    return Study(table, entries, whole, hidden, excluded, exclusions, rule, vocab_size)
 
 
 def _read(
-    source: Any, laws: Any, settings: Settings, options: dict[str, Any]
+    source: Any, laws: Any, size: str | None, options: dict[str, Any]
 ) -> tuple[list[tuple[Law, ...]], list[str], RunTable]:
     """Unless laws are named, a table is a curve if it has an x but not the joint columns."""
-    if not laws:
-        is_curve = "x" in (options.get("columns") or {})
+    if not laws and "x" in (options.get("columns") or {}):
+        laws = CURVES
+    elif not laws:
         try:
-            return _read(source, CURVES if is_curve else JOINT, settings, options)
+            return _read(source, JOINT, size, options)
         except ExposureError as refusal:
             try:
-                return _read(source, CURVES, settings, options)
+                return _read(source, CURVES, size, options)
             except ExposureError as other:
-                raise (refusal if "has no column x" in str(other) else other) from None
+                # Only a fault in a row shows that the table was meant as a curve.
+                raise (other if _is_in_row(other) > _is_in_row(refusal) else refusal) from None
     entries = [e for law in ([laws] if isinstance(laws, str | Law) else laws) for e in parse(law)]
     every = [law for entry in entries for law in entry]
     if len({law.columns for law in every}) > 1:
@@ -112,11 +122,12 @@ def _read(
             f"The laws {', '.join(dict.fromkeys(law.name for law in every))} take different "
             "columns, so they cannot compete. Name joint laws only, or curves only."
         )
-    need = [*dict.fromkeys(name for law in every for name in law.needs()), "loss"]
-    if settings.size is not None and "N" not in need:
-        raise ExposureError("These laws do not use N. Leave out --size.")
-    need += ["active_params"] * (settings.size in ("active", "geometric"))
-    return entries, need, read_table(source, need=need, **options)
+    inputs = [*dict.fromkeys(name for law in every for name in law.needs())]
+    return entries, inputs, read_for([*inputs, "loss"], source, size, **options)
+
+
+def _is_in_row(refusal: ExposureError) -> bool:
+    return str(refusal).startswith("In ")
 
 
 def _matching(
@@ -130,7 +141,7 @@ def _matching(
     if not all(isinstance(text, str) and text.strip() for text in (condition, reason)):
         raise ExposureError(f"The exclusion {condition!r} needs a condition and a reason, as text.")
     where = " AND ".join(f"({text})" for text in (options.get("where"), condition) if text)
-    met = set(_keys(read_table(source, need=need, **(options | {"where": where})), need))
+    met = set(_keys(read_for(need, source, None, **(options | {"where": where})), need))
     return np.array([key in met for key in _keys(table, need)])
 
 

@@ -1,7 +1,7 @@
 """A fit, for the terminal."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from exposure.analysis.fitting.result import Fit
 
@@ -17,7 +17,10 @@ _OBJECTIVES = {
 
 def summary(fit: Fit) -> str:
     remarks = [f"caution: {text}" for text in fit.cautions] + [f"note: {n}" for n in fit.notes]
-    blocks = (_heading(fit), _parameters(fit), _certificate(fit), remarks)
+    return paragraphs(_heading(fit), _parameters(fit), _certificate(fit), remarks)
+
+
+def paragraphs(*blocks: Iterable[str]) -> str:
     wrapped = ("\n".join(map(_wrapped, block)) for block in blocks)
     return "\n\n".join(filter(None, wrapped))
 

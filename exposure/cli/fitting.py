@@ -11,8 +11,8 @@ from . import run_table as t
 from .options import named
 
 _LAWS = (
-    "chinchilla, muennighoff, saturating, saturating-extended, penalty, farseer, routed, "
-    "m1, m2, m3, m4 or bnsl."
+    "chinchilla, muennighoff, saturating, saturating-extended, penalty, crowding, farseer, "
+    "routed, m1, m2, m3, m4 or bnsl."
 )
 
 
@@ -99,7 +99,9 @@ def fit(
 
 
 def predict(
-    fit_file: Annotated[str, typer.Argument(help="What `exposure fit -o` wrote.")],
+    fit_file: Annotated[
+        str, typer.Argument(help="What `exposure fit -o` or `exposure select -o` wrote.")
+    ],
     sources: t.Sources,
     mean: Annotated[
         bool, typer.Option("--mean", help="Intervals for the mean law, not for a new run.")
@@ -135,7 +137,7 @@ def predict(
     if not as_csv:
         print(f"\nlow to high is a 90% interval for {'the mean law' if mean else 'a new run'}.")
         if not all(row["supported"] for row in rows):
-            print("Outside the fitted region, it does not allow for the law's form being wrong.")
+            print("Outside the supported region, no run has tested the law's form.")
 
 
 COMMANDS: tuple[Callable[..., None], ...] = (fit, predict)
