@@ -96,6 +96,12 @@ def test_a_narrow_pit_at_the_cap_is_found():
         assert made.loss <= 1.001 * brute_compute(law, 1e22, 5e9)
 
 
+def test_a_long_narrow_valley_is_followed_to_its_end():
+    made = plan(known("extended"), compute=7.527833343985921e23, data_cap=89761024.74780011)
+    assert made.loss <= (1 + 1e-6) * brute_compute(known("extended"), 7.5278e23, 89761024.7)
+    assert made.unspent == 0
+
+
 def test_harsh_penalties_where_data_takes_nearly_all_the_money():
     rng = np.random.default_rng(0)
     for _ in range(12):

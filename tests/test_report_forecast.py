@@ -2,7 +2,6 @@
 
 import html
 import json
-import math
 import re
 
 import numpy as np
@@ -89,9 +88,11 @@ def test_verdicts(options, level, sentence):
 def test_a_break_among_the_hidden_runs_fails():
     rows = truth.runs("chinchilla", noise=0.01)
     cost = rows["N"] * rows["D_total"]
-    rows["loss"][cost >= np.quantile(cost, 0.93)] *= math.e
-    made = report(select(rows, laws="chinchilla", bootstrap=0))
+    rows["loss"][cost >= np.quantile(cost, 0.93)] *= 1.2
+    contract = select(rows, laws="chinchilla", bootstrap=20)
+    made = report(contract)
     assert (made.verdict.level, made.verdict.sentence[:9]) == ("error", "Failed on")
+    assert any("hidden runs missed" in text for text in plan(contract, compute=1e20).cautions)
 
 
 @pytest.mark.parametrize(

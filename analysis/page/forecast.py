@@ -78,12 +78,13 @@ def _verdict(forecaster: Fit | Contract) -> Verdict:
         detail = f"{chosen} was chosen, but no run was hidden to test it on."
         return Verdict("warning", "Selected, but untested", detail)
     error, hidden = test["log_rmse"], counted(test["runs"], "hidden run")
-    if error is None or error > limit:
-        detail = f"{chosen} was chosen, but its log RMSE on them is above the limit of {limit:g}."
-        return Verdict("error", f"Failed on {hidden}", detail)
+    if error is None:
+        return Verdict("error", f"Failed on {hidden}", f"{chosen} gave no finite forecast of them.")
     detail = f"{chosen} was chosen, and forecast them with a log RMSE of {error:.3g}."
     if test["coverage"] is not None:
         detail += f" Its 90% intervals held {test['coverage']:.0%} of them."
+    if test["verdict"] == "abort" or error > limit:
+        return Verdict("error", f"Failed on {hidden}", detail)
     if cautions := len(forecaster.cautions):
         return Verdict(
             "warning", f"Tested on {hidden}, with {counted(cautions, 'caution')}", detail

@@ -77,12 +77,9 @@ class Forecast:
 
         return interval(self.source, runs.columns(), mean)
 
-    def outside(self, runs: Allocation) -> dict[str, Array]:
-        return outside(self._rows("validated"), runs.columns(), self._inputs)
-
     def distances(self, run: Allocation) -> dict[str, dict[str, Any]]:
         """For each axis, the run's value, the validated range, and the distance from the fit."""
-        columns, beyond = run.columns(), self.outside(run)
+        columns, beyond = run.columns(), self._outside(run)
         far = distances(self._rows("fitted"), columns, self._inputs)
         return {
             axis: {"value": value, "low": known.min(), "high": known.max()}
@@ -124,10 +121,14 @@ class Forecast:
         members = [(1.0, source)] if isinstance(source, Fit) else source.members
         return math.prod(fit.params.get("E", 0.0) ** weight for weight, fit in members)
 
-    @property
-    def noise(self) -> float:
-        """A run's standard deviation around the law, in ln(loss)."""
-        return float(min(fit.bootstrap["noise"] or 0.0 for fit in self.fits))
+    def noise(self, runs: Allocation) -> Array:
+        """Each run's standard deviation around the law, in ln(loss)."""
+        if isinstance(self.source, Contract):
+            return self.source.noise.near(runs.columns())
+        return np.full(len(runs.size), self.source.bootstrap["noise"] or 0.0)
+
+    def is_supported(self, runs: Allocation) -> Array:
+        return np.asarray(~np.any(list(self._outside(runs).values()), axis=0))
 
     @cached_property
     def _probes(self) -> Allocation:
@@ -144,6 +145,9 @@ class Forecast:
     @property
     def _inputs(self) -> tuple[str, ...]:
         return self.source.law.needs() if isinstance(self.source, Fit) else self.source.inputs
+
+    def _outside(self, runs: Allocation) -> dict[str, Array]:
+        return outside(self._rows("validated"), runs.columns(), self._inputs)
 
     def _rows(self, which: str) -> dict[str, Array]:
         return self.source.rows if isinstance(self.source, Fit) else getattr(self.source, which)

@@ -17,7 +17,7 @@ def rows(optimiser: Optimiser, runs: Allocation, mean: bool = False) -> list[dic
     forecast, market = optimiser.forecast, optimiser.market
     low, high = forecast.interval(runs, mean)
     columns = market.describe(runs) | {"loss": forecast.loss(runs), "low": low, "high": high}
-    columns["supported"] = ~np.any(list(forecast.outside(runs).values()), axis=0)
+    columns["supported"] = forecast.is_supported(runs)
     if market.models is not None:
         names = np.array(market.models.names, object)[runs.model]
         steps = np.round(runs.total / market.models.batch[runs.model]).astype(object)

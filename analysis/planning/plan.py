@@ -164,12 +164,9 @@ def _cautions(optimiser: Optimiser, run: Allocation) -> Iterator[str]:
         yield "This law cannot show harm: in it, more epochs never raise the loss."
     if optimiser.at_edge(run):
         yield "The law improves right up to the edge of the search. Do not believe it this far out."
-    if loose := sorted({name for fit in forecast.fits for name in fit.certificate["unidentified"]}):
-        yield f"The fitted runs do not identify {', '.join(loose)}, on which the plan may rest."
-    if isinstance(forecast.source, Contract) and not forecast.source.is_tested:
-        yield "The contract is untested: no run was hidden from it."
-    if not forecast.has_draws:
+    if isinstance(forecast.source, Fit) and not forecast.has_draws:
         yield "There are no bootstrap draws, so nothing shows how sure the allocation is."
+    yield from forecast.source.cautions
 
 
 def _notes(optimiser: Optimiser) -> Iterator[str]:

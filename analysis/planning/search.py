@@ -1,6 +1,7 @@
 """Minimises functions that need not be convex or smooth, many at once."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,6 +10,8 @@ from ..fitting.problem import Array
 
 _STARTS = 3
 _SCALES = np.array([2.0, 0.7, 0.2])  # of the step, all tried in each round
+# Steps zigzag down a narrow valley, so the way made in the last rounds is also tried again.
+_MEMORY, _LEAPS = 5, np.array([0.3, 1.0, 3.0, 10.0])
 _FIRST_STEP, _LAST_STEP, _MOST_ROUNDS = 0.3, 1e-6, 150
 
 
@@ -33,14 +36,17 @@ def minimise(objective: Callable[[Array], Array], axes: Sequence[Array]) -> Arra
     points, values = cells[deepest], np.take_along_axis(values, deepest, 1)
     units = [(-1, 0, 1) if len(axis) > 1 else (0,) for axis in axes]
     directions = np.array([move for move in itertools.product(*units) if any(move)])
-    scales = np.repeat(_SCALES, len(directions))
-    moves = np.tile(directions, (len(_SCALES), 1)) * scales[:, None]
+    moves = np.concatenate([scale * directions for scale in _SCALES])
+    scales = np.r_[np.repeat(_SCALES, len(directions)), np.full(len(_LEAPS), _SCALES[0])]
+    trail = deque([points.copy()], _MEMORY)
     steps = np.full(values.shape, _FIRST_STEP)
     problem, start = np.indices(values.shape)
     for _ in range(_MOST_ROUNDS):
         if steps.max() < _LAST_STEP:
             break
-        tried = clipped(points[:, :, None] + steps[..., None, None] * moves, axes)
+        leaps = (points - trail[0])[:, :, None] * _LEAPS[:, None]
+        shifts = np.concatenate([steps[..., None, None] * moves, leaps], 2)
+        tried = clipped(points[:, :, None] + shifts, axes)
         found = objective(tried.reshape(len(values), -1, len(axes))).reshape(tried.shape[:3])
         best = found.argmin(2)
         # A gain within rounding would keep a finished search moving.
@@ -48,6 +54,7 @@ def minimise(objective: Callable[[Array], Array], axes: Sequence[Array]) -> Arra
         points[better] = tried[problem, start, best][better]
         values[better] = found[problem, start, best][better]
         steps *= np.where(better, scales[best], 0.05)
+        trail.append(points.copy())
     return np.asarray(points[np.arange(len(values)), values.argmin(1)])
 
 

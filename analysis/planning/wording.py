@@ -164,7 +164,7 @@ def _epochs(plan: Plan) -> Iterator[str]:
             f"More epochs: {'at least ' * (number == MOST_EPOCHS)}{number} more would each lower "
             f"the loss by {LEAST_GAIN:.1%}{drawn}, to {_loss(more['loss'])}, for a further "
             f"{_cost(plan, more['extra_cost'])}."
-        )
+        ) + " That is outside the support." * (not more["supported"])
     rise = more["rises_after"]
     yield text + (f" The loss rises after {count(rise)} epochs in all." if rise else "")
 

@@ -51,6 +51,7 @@ def more_epochs(optimiser: Optimiser, run: Allocation) -> dict[str, Any] | None:
         "interval": span(_worth_running(forecast.draws(longer))) if forecast.has_draws else None,
         "loss": losses[count],
         "extra_cost": market.cost(longer.take(count)) - market.cost(run),
+        "supported": forecast.is_supported(longer.take(count)),
         "rises_after": _FURTHER[lowest] * run.total / run.unique if rises else None,
     }
 
@@ -114,7 +115,7 @@ def next_run(optimiser: Optimiser, run: Allocation, limit: float) -> dict[str, A
     if aim.var() < 1e-24:
         return None
     covariance = (aim - aim.mean()) @ seen / len(aim)
-    removed = covariance**2 / (seen.var(0) + forecast.noise**2 + 1e-30) / aim.var()
+    removed = covariance**2 / (seen.var(0) + forecast.noise(trials) ** 2 + 1e-30) / aim.var()
     best = int(removed.argmax())
     narrows = 1 - np.sqrt(max(1 - removed[best], 0))
     return free.describe(trials.take(best)) | {"narrows": narrows}
