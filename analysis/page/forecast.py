@@ -83,7 +83,7 @@ def _verdict(forecaster: Fit | Contract) -> Verdict:
     detail = f"{chosen} was chosen, and forecast them with a log RMSE of {error:.3g}."
     if test["coverage"] is not None:
         detail += f" Its 90% intervals held {test['coverage']:.0%} of them."
-    if test["verdict"] == "abort" or error > limit:
+    if test["verdict"] == "abort" or test["relative_error"]["median"] > limit:
         return Verdict("error", f"Failed on {hidden}", detail)
     if cautions := len(forecaster.cautions):
         return Verdict(
