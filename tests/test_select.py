@@ -149,6 +149,25 @@ def test_a_law_that_shows_harm_wins_where_the_loss_rises(noise):
     assert abs(contract.predict(longer).argmin() - best) <= 2
 
 
+def test_harm_in_the_small_runs_refutes_a_law_that_forecasts_the_large_ones():
+    cells = itertools.product([3e7, 1e8, 3e8, 1e9], [2e8, 1e9, 5e9], [1, 4, 16, 64])
+    size, unique, epochs = np.array(list(cells)).T
+    rows = {"N": size, "D_unique": unique, "D_total": unique * epochs}
+    is_harmed = (epochs == 64) & (size * unique < 1e17)
+    noise = 0.005 * np.random.default_rng(0).standard_normal(len(size))
+    rows["loss"] = studies.muennighoff(*rows.values()) * np.exp(noise + 0.15 * is_harmed)
+    found = by_name(select(rows, laws=["muennighoff", "penalty"], bootstrap=0))
+    assert found["muennighoff"]["scores"]["log_rmse"] < found["penalty"]["scores"]["log_rmse"]
+    assert (found["muennighoff"]["status"], found["penalty"]["status"]) == ("refuted", "chosen")
+
+
+def test_a_lucky_forecast_does_not_save_a_law_that_misses_the_fitted_runs():
+    rows = study(studies.penalty, 24, seed=[5, 1, 77])
+    found = by_name(select(rows, laws=["muennighoff", "penalty"], bootstrap=0))
+    assert found["muennighoff"]["scores"]["log_rmse"] < found["penalty"]["scores"]["log_rmse"]
+    assert (found["muennighoff"]["status"], found["penalty"]["status"]) == ("refuted", "chosen")
+
+
 @pytest.mark.parametrize("name", ["chinchilla", "muennighoff", "saturating"])
 def test_without_noise_the_true_law_wins(name):
     rows = study(getattr(studies, name), noise=0)
@@ -157,9 +176,9 @@ def test_without_noise_the_true_law_wins(name):
     assert contract.test["log_rmse"] < 2e-4
 
 
-def statuses(errors, averages=(), patterned=(), medians=0.0, regrets=0.0, **terms):
+def statuses(errors, averages=(), patterned=(), refuted=(), medians=0.0, regrets=0.0, **terms):
     places = np.arange(len(errors))
-    columns = (errors, medians, regrets, np.isin(places, patterned))
+    columns = (errors, medians, regrets, np.isin(places, refuted), np.isin(places, patterned))
     trial = [np.broadcast_to(column, len(errors))[:, None] for column in columns]
     return Rule(**terms).statuses(Trial(*trial, np.isin(places, averages)))[:, 0].tolist()
 
@@ -169,6 +188,8 @@ def test_the_rule():
     assert statuses([0.0126, 0.0124, 0.01], tolerance=0) == ["worse", "worse", "chosen"]
     assert statuses([0.01, 0.05], regrets=[0.2, 0]) == ["regret too high", "chosen"]
     assert statuses([np.nan, 0.3], medians=0.2) == ["failed", "error too high"]
+    assert statuses([0.01, 0.05], refuted=[0]) == ["refuted", "chosen"]
+    assert statuses([0.01, 0.05], refuted=[0, 1]) == ["chosen", "worse"]
     yields = "yields to an average"
     assert statuses([0.01, 0.02, 0.008], averages=[1]) == ["chosen", "worse", yields]
     assert statuses([0.01, 0.02, 0.008], averages=[1], patterned=[0]) == [yields, "chosen", yields]

@@ -11,6 +11,7 @@ from ..laws.sizes import SIZES
 from ..tables.sheet import listed
 from .problem import FLOOR_RATIO
 from .result import Fit
+from .sample import next_epochs
 
 _UNEVEN = ("repeated_subset", "upweighted_source", "with_replacement", "duplicates")
 _SPOKEN = {"R_D_star": "R_D_star (R_D*)", "R_N_star": "R_N_star (R_N*)"}
@@ -99,14 +100,11 @@ def uneven_passes(law: Law, runs: Runs, names: Sequence[str]) -> Iterator[str]:
 
 
 def _unseen_harm(fit: Fit) -> Iterator[str]:
-    """Looks at neighbouring runs of one model on the same data."""
-    keys = [fit.rows[name] for name in ("D_total", "D_unique", "N")]
-    logs = np.log([*keys, fit.rows["loss"], fit.predict(fit.rows)])
-    total, unique, size, loss, law = np.diff(logs[:, np.lexsort(keys)])
-    longer = (size == 0) & (unique == 0) & (total > 0)
+    before, after = next_epochs(fit.rows)
+    loss, law = (np.log(v[after] / v[before]) for v in (fit.rows["loss"], fit.predict(fit.rows)))
     beyond_noise = max(_LEAST_HARM, 6 * np.median(abs(fit.residuals())))
-    harmed = int(np.sum(longer & (loss > beyond_noise)))
-    if harmed > 1 and not np.any(longer & (law > 1e-9)):
+    harmed = int(np.sum(loss > beyond_noise))
+    if harmed > 1 and not np.any(law > 1e-9):
         yield (
             f"In {harmed} places the loss rises with further epochs, and this fit is monotone: it "
             "cannot show harm. The penalty law can."

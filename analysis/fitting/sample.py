@@ -48,6 +48,15 @@ class Sample:
         return np.asarray((np.add.reduceat(weights[..., order], firsts, axis=-1) > 0).sum(-1))
 
 
+def next_epochs(runs: Mapping[str, Array]) -> tuple[Array, Array]:
+    """Pairs of rows: a run, and the next longer one of the same model on the same data."""
+    keys = [runs[name] for name in ("D_total", "D_unique", "N")]
+    order = np.lexsort(keys)
+    total, unique, size = np.diff(np.log(keys)[:, order])
+    is_longer = (size == 0) & (unique == 0) & (total > 0)
+    return order[:-1][is_longer], order[1:][is_longer]
+
+
 def read_for(needed: Sequence[str], source: Any, size: str | None, **options: Any) -> RunTable:
     need = list(needed)
     if size is not None and "N" not in need:

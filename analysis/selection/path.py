@@ -15,9 +15,11 @@ from ..fitting.bootstrap import group_counts
 from ..fitting.problem import Array
 from ..fitting.result import Fit
 from ..fitting.settings import Settings
+from ..laws.law import JOINT_COLUMNS
 from .candidates import Candidate, Form
 from .neighbours import Neighbours
 from .refits import Refits
+from .refutation import misfits, misses_harm
 from .rule import Rule, Trial
 from .scores import frontier, quantile, root_mean_square, scores
 from .study import Development
@@ -115,20 +117,25 @@ def _trial(
     weights = counts[:, runs.late] * late.weights
     misses = forecasts - np.log(late.runs["loss"])
     errors = root_mean_square(misses, weights)
-    is_patterned = np.zeros(errors.shape, bool)
+    logs = np.array([np.mean([final[f].logs(sample.runs) for f in c.forms], 0) for c in rivals])
+    kept = np.array([candidate.forms[0].keeps(sample.runs) for candidate in rivals])
+    residuals = np.where(kept[:, None], logs - np.log(sample.runs["loss"]), 0.0)
+    errors[~np.isfinite(root_mean_square(residuals, counts))] = np.nan
+    is_average = np.array([len(candidate.forms) > 1 for candidate in rivals])
+    is_refuted = np.zeros(errors.shape, bool)
+    if set(JOINT_COLUMNS) <= set(sample.inputs):
+        parameters = np.array([candidate.parameters for candidate in rivals])
+        # An average gives up the smallest runs by design.
+        is_refuted = misfits(sample, residuals, parameters) & ~is_average[:, None]
+        is_refuted |= misses_harm(sample, residuals, counts)
     groups = Neighbours(sample.runs, sample.groups, sample.inputs)
-    for place, candidate in enumerate(rivals):
-        logs = np.mean([final[form].logs(sample.runs) for form in candidate.forms], 0)
-        residuals = (logs - np.log(sample.runs["loss"])) * candidate.forms[0].keeps(sample.runs)
-        errors[place, ~np.isfinite(root_mean_square(residuals, counts))] = np.nan
-        if len(candidate.forms) == 1:
-            is_patterned[place] = groups.is_patterned(residuals, counts)
     return Trial(
         errors,
         quantile(abs(misses), weights, 0.5),
         np.array([frontier(late, forecast, weights)["log_regret"] for forecast in forecasts]),
-        is_patterned,
-        np.array([len(candidate.forms) > 1 for candidate in rivals]),
+        is_refuted,
+        np.array([groups.is_patterned(own, counts) for own in residuals]),
+        is_average,
     )
 
 

@@ -13,10 +13,10 @@ from ..fitting.problem import Array
 
 _ORDERS = ("compute", "unique")
 # Scores closer than this differ by rounding alone.
-_NEGLIGIBLE = 1e-5
+NEGLIGIBLE = 1e-5
 # A law that is visibly wrong, or no simpler, must beat an average by this factor. A smaller lead
 # on the selection groups seldom lasts.
-_DECISIVE = 3.0
+DECISIVE = 3.0
 
 
 class Trial(NamedTuple):
@@ -25,6 +25,7 @@ class Trial(NamedTuple):
     errors: Array  # log RMSE
     medians: Array  # of the absolute errors
     regrets: Array  # NaN for curves
+    is_refuted: Array
     is_patterned: Array
     is_average: Array  # by candidate only
 
@@ -65,13 +66,15 @@ class Rule:
             ["failed", "error too high", "regret too high"],
             "worse",
         ).astype(object)
+        has_rival = ((status == "worse") & ~trial.is_refuted).any(0)
+        status[(status == "worse") & trial.is_refuted & has_rival] = "refuted"
         averages = (status == "worse") & trial.is_average[:, None]
         # Whatever stands after an average has as many parameters, or more.
         is_suspect = (trial.is_patterned | (averages.cumsum(0) > 0)) & ~trial.is_average[:, None]
-        is_near = errors * _DECISIVE > np.where(averages, errors, np.inf).min(0)
+        is_near = errors * DECISIVE > np.where(averages, errors, np.inf).min(0)
         status[(status == "worse") & is_suspect & is_near] = "yields to an average"
         best = np.where(status == "worse", errors, np.inf).min(0)
-        is_close = (status == "worse") & (errors <= best * (1 + self.tolerance) + _NEGLIGIBLE)
+        is_close = (status == "worse") & (errors <= best * (1 + self.tolerance) + NEGLIGIBLE)
         status[is_close] = "within tolerance"
         status[is_close & (is_close.cumsum(0) == 1)] = "chosen"
         return status
