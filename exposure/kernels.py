@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -24,6 +22,8 @@ def touched_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
 
 def kernel(function: Function, nogil: bool = True) -> Function:
     """Compile on first call, cache on disk, and run without the GIL."""
+    import numba  # here, so that modules that only name `Array` start quickly
+
     try:
         return cast(Function, numba.njit(cache=True, nogil=nogil)(function))
     except RuntimeError:  # no folder to cache in, as in a read-only container
@@ -35,4 +35,6 @@ def inner(function: Function) -> Function:
 
     They allocate nothing, and so need not count references to the arrays they are passed.
     """
+    from numba.extending import register_jitable
+
     return register_jitable(_nrt=False)(function)
