@@ -306,6 +306,12 @@ def test_intervals_cover_new_runs():
     assert 0.85 <= np.mean(inside) <= 0.97
 
 
+def test_one_diverged_run_does_not_swamp_the_intervals():
+    rows = study(studies.skewed)
+    rows["loss"][np.flatnonzero(usual().rows["split"] == "fit")[0]] = 10.4
+    assert select(rows, **QUICK).test["log_width"] < 0.06
+
+
 def test_a_wrong_form_widens_the_intervals_with_distance():
     contract = select(study(studies.coupled, noise=0), laws="chinchilla", bootstrap=20)
     assert contract.calibration["drift"] > 0.003
@@ -336,6 +342,15 @@ def test_a_wrong_form_widens_the_intervals_with_distance():
 def test_refusals(count, options, message):
     with pytest.raises(ExposureError, match=message):
         select(study(studies.skewed, count), bootstrap=0, **options)
+
+
+def test_a_faulty_joint_table_is_not_taken_for_a_curve():
+    rows = study(studies.skewed, 30) | {"x": np.arange(1.0, 31)}
+    rows["N"][3] = -1
+    with pytest.raises(ExposureError, match="N is -1"):
+        select(rows)
+    with pytest.raises(ExposureError, match="x is 0"):
+        select({"x": rows["x"] - 1, "loss": rows["loss"]})
 
 
 @pytest.mark.skipif(not grids.FOLDER.is_dir(), reason=grids.ABSENT)

@@ -24,7 +24,7 @@ JOINT = (
 )
 # Stands in for the average above, where the untrained loss is unknown.
 UNWRAPPED_AVERAGE = "crowding+crowding:exponents=tied"
-CURVES = ("m1", "m2", "m3", "m4", "bnsl:breaks=1", "bnsl:breaks=2")
+CURVES = ("m1", "m2", "m3", "m3+m4", "m4", "bnsl:breaks=1", "bnsl:breaks=2")
 _CROPS = (0.0, 0.25, 0.5)  # shares of the distinct x, from the smallest
 _SPARE_RUNS = 2
 

@@ -29,7 +29,8 @@ def evidence(
 
     The correlations are those of the residuals, pooled over groups, and at least 0.
     """
-    series, clusters = [], []
+    series: list[Array] = []
+    clusters: list[Array] = []
     order = np.lexsort([lengths, groups])
     for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
         # A row that repeats another, loss and all, is no further evidence.

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .study import Development
 
 _NEAR_GROUPS = 30
+# In standard deviations. One diverged run must not widen every interval.
+_OUTLIER = 4
 # Of a normal variable: the median of its square, and its quartiles' distance.
 _MEDIAN_SQUARE, _QUARTILES = 0.455, 1.349
 _LEAST_REACH = float(np.log(2))
@@ -36,8 +38,9 @@ class Noise:
         self.freedom = min(_NEAR_GROUPS, spare)
 
     def near(self, runs: Runs) -> Array:
-        variance = self._variances[self._groups.nearest(runs, _NEAR_GROUPS)].mean(1)
-        return np.asarray(np.maximum(np.sqrt(variance), _LEAST_NOISE))
+        variances = self._variances[self._groups.nearest(runs, _NEAR_GROUPS)]
+        limit = _OUTLIER**2 * np.median(variances, axis=1, keepdims=True) / _MEDIAN_SQUARE
+        return np.asarray(np.maximum(np.minimum(variances, limit).mean(1) ** 0.5, _LEAST_NOISE))
 
 
 def calibrate(contract: "Contract", runs: "Development", forward: Array) -> dict[str, float]:
@@ -53,7 +56,7 @@ def calibrate(contract: "Contract", runs: "Development", forward: Array) -> dict
     excess = (forward[0] - np.log(late.runs["loss"])) ** 2 / _MEDIAN_SQUARE - explained
     beyond = farthest(runs.early.runs, late.runs, late.inputs)
     return {
-        "drift": float(np.sqrt(max(quantile(excess, late.weights, 0.5), 0.0))),
+        "drift": max(float(quantile(excess, late.weights, 0.5)), 0.0) ** 0.5,
         "reach": max(float(np.average(beyond, weights=late.weights)), _LEAST_REACH),
     }
 

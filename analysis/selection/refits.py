@@ -41,7 +41,7 @@ class Refits:
         self._settings = dataclasses.replace(settings, crop=form.crop or None)
         self._points = np.vstack([found.best, drawn])
         self._params = problem.params(self._points)
-        self._is_good = np.isfinite([*self._params.values()]).all(0)
+        self._is_good = np.asarray(np.isfinite([*self._params.values()]).all(0))
 
     def logs(self, runs: Runs) -> Array:
         """ln(prediction), by draw and row. NaN for a draw that failed."""

@@ -45,7 +45,8 @@ class Rule:
         for name in ("hidden", "selection", "tolerance", "max_error", "max_regret"):
             value = getattr(self, name)
             is_share = name in ("hidden", "selection")
-            if not isinstance(value, Real) or not 0 <= value < (1 if is_share else math.inf):
+            limit = 1 if is_share else math.inf
+            if not isinstance(value, Real) or not 0 <= float(value) < limit:
                 kind = "a share of the groups, from 0 to below 1" if is_share else "0 or more"
                 raise ExposureError(f"{name} is {value!r}. Pass a finite number: {kind}.")
             object.__setattr__(self, name, float(value))
@@ -69,7 +70,7 @@ class Rule:
         has_rival = ((status == "worse") & ~trial.is_refuted).any(0)
         status[(status == "worse") & trial.is_refuted & has_rival] = "refuted"
         averages = (status == "worse") & trial.is_average[:, None]
-        # Whatever stands after an average has as many parameters, or more.
+        # Whatever stands after an average is no simpler.
         is_suspect = (trial.is_patterned | (averages.cumsum(0) > 0)) & ~trial.is_average[:, None]
         is_near = errors * DECISIVE > np.where(averages, errors, np.inf).min(0)
         status[(status == "worse") & is_suspect & is_near] = "yields to an average"

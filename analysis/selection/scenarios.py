@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -80,7 +80,9 @@ class Scenario:
         runs = self._grown(start, _RATIOS * self.at / self._place(contract, start))
         runs = broadcast(runs, contract.inputs)
         loss, stressed = contract.predict(runs), self.apply(contract, runs)
-        low, high = contract.interval(runs)
+        # Drift allows for just such a departure from the law, so it would hide the break.
+        trusting = replace(contract, calibration=contract.calibration | {"drift": 0.0})
+        low, high = trusting.interval(runs)
         apart = np.flatnonzero((stressed > high) | (stressed < low))
         if not len(apart):
             return None

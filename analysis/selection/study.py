@@ -110,11 +110,12 @@ def _read(
         try:
             return _read(source, JOINT, size, options)
         except ExposureError as refusal:
+            if _is_in_row(refusal):
+                raise
             try:
                 return _read(source, CURVES, size, options)
             except ExposureError as other:
-                # Only a fault in a row shows that the table was meant as a curve.
-                raise (other if _is_in_row(other) > _is_in_row(refusal) else refusal) from None
+                raise (other if _is_in_row(other) else refusal) from None
     entries = [e for law in ([laws] if isinstance(laws, str | Law) else laws) for e in parse(law)]
     every = [law for entry in entries for law in entry]
     if len({law.columns for law in every}) > 1:
@@ -127,6 +128,7 @@ def _read(
 
 
 def _is_in_row(refusal: ExposureError) -> bool:
+    """If so, the table has the columns that were asked for."""
     return str(refusal).startswith("In ")
 
 
