@@ -38,7 +38,7 @@ def evidence(
         (series if is_checkpoint[rows].any() else clusters).append(own)
     lags = [
         _ratio(
-            sum(r[k:] @ r[:-k] for r in series),
+            sum(float(r[k:] @ r[:-k]) for r in series),
             sum(r[k:] @ r[k:] + r[:-k] @ r[:-k] for r in series) / 2,
         )
         for k in range(1, max(map(len, series), default=0))
