@@ -42,6 +42,8 @@ def test_each_source_has_the_figures_of_a_run_on_it_alone(run, mixture):
         alone, figures = audit(run.with_name(name), r_star=5), dict(result.sources[name])
         assert figures.pop("share") == size(documents) / result.D_total
         assert figures.pop("corpus_tokens") == size(mixture[name])
+        assert figures.pop("dropped_tokens") == size(mixture[name]) - alone.D_unique
+        assert figures.pop("truncated_tokens") == 0
         assert figures.pop("coverage") == alone.D_unique / size(mixture[name])
         assert figures == {key: getattr(alone, key) for key in figures}
         assert {"kish_support", "multiplicity", "D_unique_high", "effective_data"} < figures.keys()
@@ -73,7 +75,8 @@ def test_an_audit_needs_no_index_and_names_follow_a_moved_one(run, mixture):
     shutil.move(run.parent, moved)
     assert column(moved / run.name, "SELECT name FROM units WHERE unit = 0") == ["web#0"]
     shutil.rmtree(moved / "corpus")
-    assert audit(moved / run.name).sources == before.sources
+    unknown = {"dropped_tokens": None, "truncated_tokens": None}
+    assert audit(moved / run.name).sources == {n: s | unknown for n, s in before.sources.items()}
     with pytest.warns(ExposureWarning, match="no name or copies"):
         assert column(moved / run.name, "SELECT name FROM units WHERE unit = 0") == [None]
 

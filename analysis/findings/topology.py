@@ -70,7 +70,8 @@ def topology(repeats: Repeats, row: int) -> str:
     if _looks_sampled(rounds, draws.frame.knows_copies, counts):
         return "with_replacement"
     # Rows that are packed anew never recur, so there the histogram alone shows a second pass.
-    is_second_pass = repeats.seen is None and _neighbours(rounds) >= 0.97 and rounds.mean >= 1.15
+    twice = rounds.positions[rounds.times == 2].sum() / rounds.positions.sum()
+    is_second_pass = repeats.seen is None and _neighbours(rounds) >= 0.97 and twice >= 0.15
     if (rounds.median > 1 and _neighbours(rounds) >= 0.6) or is_second_pass:
         return "epochs"
     return "repeated_subset" if draws.frame.knows_copies else "duplicates"

@@ -6,6 +6,7 @@ import json
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 from ..errors import ExposureError
 from .text import printable
@@ -18,22 +19,27 @@ def run_demo(output: Path | None, as_json: bool) -> None:
     elif output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise ExposureError(f"{output} is already in use. Give the demo a new or empty folder.")
 
-    from exposure.analysis import report
+    from exposure.analysis.page.report import Report, report
     from exposure.examples import language_model, unsharded_workers
 
     from .summary import print_audit, print_faults, print_verdict
+
+    def page_of(run: Path, **options: Any) -> Report:
+        made = report(run, run / page, tokenizer="bytes", **options)
+        assert isinstance(made, Report)
+        return made
 
     bug, page = output / "bug", "report.html"
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         print("1. A healthy run\n")
         language_model.train(output)
-        healthy = report(output, output / page, preset="muennighoff2023", tokenizer="bytes")
+        healthy = page_of(output, preset="muennighoff2023")
         print()
         print_audit(healthy.audit, as_json=False)
 
         print("\n2. A loader with a bug\n")
         unsharded_workers.train(bug)
-        faulty = report(bug, bug / page, tokenizer="bytes")
+        faulty = page_of(bug)
         print()
         print_faults(faulty.audit)
         print_verdict(faulty.audit)

@@ -115,8 +115,9 @@ class ExampleOffers:
             in_place = [offer for offer in close if offer.glimpse.address == forward.address]
             if len(close) == 1 and best < _NEAR:
                 return close[0]
-            # Constant data has no direction to compare.
-            return in_place[0] if len(in_place) == 1 and not forward.direction.any() else None
+            # Constant data has no direction to compare. An older batch at its address was freed.
+            in_place.sort(key=lambda offer: offer is not self._latest)
+            return in_place[-1] if in_place and not forward.direction.any() else None
         waiting = [offer for offer in close if offer is not self._latest] or close
         in_place = [offer for offer in waiting if offer.glimpse.address == forward.address]
         return in_place[-1] if in_place else waiting[0]
