@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import json
 import math
 import re
 
@@ -131,9 +132,6 @@ def test_scenarios(asked, scenario, reason):
     assert not plan(known("chinchilla"), scenario=scenario, extrapolate=True, **asked).failed
 
 
-NUMBER = r"-?\d[\d.]*(?:e[+-]\d+)?"
-
-
 def test_the_command(tmp_path):
     file, models = tmp_path / "contract.json", tmp_path / "models.csv"
     rows = truth.runs("chinchilla", noise=0.01)
@@ -145,11 +143,7 @@ def test_the_command(tmp_path):
     assert "\x1b" not in listed.stdout
     reversed_ = cli("plan", file, "--compute", "1e21", "--json")
     assert reversed_.returncode == 1
-    # Sums may round otherwise in another process, and the search then stops a hair elsewhere.
-    texts = (reversed_.stdout, plan(file, compute=1e21).to_json())
-    assert re.sub(NUMBER, "", texts[0]).strip() == re.sub(NUMBER, "", texts[1])
-    printed, returned = (list(map(float, re.findall(NUMBER, text))) for text in texts)
-    assert printed == pytest.approx(returned, rel=1e-3, abs=1e-6)
+    assert json.loads(reversed_.stdout) == json.loads(plan(file, compute=1e21).to_json())
     assert cli("plan", file, "--compute", "1e25", "--extrapolate").returncode == 0
     infeasible = cli("plan", file, "--target-loss", "1")
     assert (infeasible.returncode, infeasible.stderr.count("\n")) == (2, 1)
