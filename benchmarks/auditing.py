@@ -26,8 +26,9 @@ def write_ledger(folder: Path, spans: int) -> None:
     """Random ranges of a skewed set of documents, as from weighted sampling with replacement."""
     rng = np.random.default_rng(0)
     manifest = {"attempt": "a", "rank": 0, "world_size": 1, "start_step": 0, "config": "{}"}
-    sources = {name: {"unique_tokens": 1 << 40} for name in SOURCES}
+    sources = {name: {"unique_tokens": 1 << 40, "documents": spans} for name in SOURCES}
     corpus = {"sources": sources, "unique_tokens": 1 << 42, "shortest_piece": 33}
+    corpus |= {"tokens": 1 << 42, "documents": 3 * spans, "units": 3 * spans}
     corpus |= {"path": "corpus", "relative_path": "corpus"}
     manifest |= {"corpus": json.dumps(corpus), "corpus_hash": "0"}
     writer = LedgerWriter(open_store(folder), manifest)
@@ -38,8 +39,11 @@ def write_ledger(folder: Path, spans: int) -> None:
         starts, lengths = rng.integers(0, 2000, size), rng.integers(1, 1000, size)
         tokens = lengths.reshape(-1, SPANS_PER_STEP).sum(1)
         step_columns = dict.fromkeys(STEP_COUNTS, 0) | {"step": numbers, "status": "applied"}
-        step_columns |= {"tokens": tokens, "micro_batches": 1, "sequences": 1, "aligned_rows": 1}
+        step_columns |= {"tokens": tokens, "micro_batches": 1}
+        step_columns |= dict.fromkeys(("sequences", "aligned_rows"), SPANS_PER_STEP // 4)
         span_columns = {"step": numbers.repeat(SPANS_PER_STEP), "applied": True}
+        span_columns |= {"micro_batch": 0, "row": np.arange(size) % SPANS_PER_STEP // 4}
+        span_columns |= {"row_offset": np.arange(size) % 4 * 1000}
         span_columns |= {"start": starts, "stop": starts + lengths}
         span_columns["unit"] = (rng.random(size) ** 2 * spans / 4).astype(np.int64)
         span_columns["source"] = SOURCES[span_columns["unit"] % len(SOURCES)]

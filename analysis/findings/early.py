@@ -52,7 +52,7 @@ def early_repeats(
     found: dict[str, Array] = {}
     left, numbers = draws, np.arange(len(draws))
     for test in tests:
-        if (chosen := test(left)) is None:
+        if (chosen := test(left)) is None or not chosen.any():
             continue
         sources = left.previous[chosen]
         if test is not across and are_windows(left, np.flatnonzero(chosen)):

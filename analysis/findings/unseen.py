@@ -153,7 +153,7 @@ def short_pass(
         within = slice(draws.first_of(first_step), draws.first_of(whole.last_step + 1))
         drawn = round(np.count_nonzero(draws.start[within] == 0) / draws.frame.rate)
         in_step = whole.rows / (whole.last_step - whole.first_step + 1)
-        if after_resume and whole.dataset_size and draws.per_row == 1:
+        if drawn and after_resume and whole.dataset_size and draws.per_row == 1:
             if whole.dataset_size - drawn >= in_step:
                 return _ran_out(draws, within, drawn, whole.dataset_size, _LOST_PLACE, _MEND)
         elif drawn and not whole.is_resumed:

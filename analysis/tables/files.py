@@ -4,14 +4,14 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from exposure.checks import shown
+from exposure.checks import is_url, shown
 from exposure.errors import ExposureError
 
 from ..spreadsheet import unguarded
@@ -162,3 +162,12 @@ def _require_only_runs(name: str, lines: list[str], rows: list[tuple[int, list[s
                 f"{name}, line {line}, is labelled {label!r}, so it is not a run. Delete that "
                 "line, or give the run another name."
             )
+
+
+def distinct(paths: Iterable[str | os.PathLike[str]]) -> list[str | os.PathLike[str]]:
+    """What is named twice must not count twice."""
+    first: dict[str, str | os.PathLike[str]] = {}
+    for path in paths:
+        place = shown(path) if is_url(path) else os.path.realpath(os.path.expanduser(path))
+        first.setdefault(place.rstrip("/"), path)
+    return list(first.values())

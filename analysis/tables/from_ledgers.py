@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from exposure.checks import is_url, shown
+from exposure.checks import is_url
 from exposure.errors import ExposureError, warn
 from exposure.ledger.layout import list_parts
 from exposure.ledger.reader import find_ledger
 
 from ..audits.database import ResumeSteps, RunPath, Scope
+from .files import distinct
 from .groups import group_labels
 from .one_run import read_run
 from .pooling import allowed, pooling_notes
@@ -69,15 +70,6 @@ def ledger_table(
     labels = group_labels([kin for _, kin in found])
     rows = [row | {"group": label} for (row, _), label in zip(found, labels, strict=True)]
     return pa.Table.from_pylist(rows, SCHEMA)
-
-
-def distinct(paths: Iterable[RunPath]) -> list[RunPath]:
-    """What is named twice must not count twice."""
-    first: dict[str, RunPath] = {}
-    for path in paths:
-        place = shown(path) if is_url(path) else os.path.realpath(os.path.expanduser(path))
-        first.setdefault(place.rstrip("/"), path)
-    return list(first.values())
 
 
 def _ledgers(path: RunPath) -> list[RunPath]:

@@ -1,7 +1,7 @@
 """Reads a run table from files, ledgers or memory, and checks each row."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from inspect import signature
 from typing import Any
@@ -13,8 +13,7 @@ from exposure.errors import ExposureError
 from exposure.kernels import Array
 
 from . import pooling
-from .files import from_file
-from .from_ledgers import distinct, ledger_table
+from .files import distinct, from_file
 from .groups import components
 from .names import recognised
 from .rows import Rows
@@ -54,9 +53,9 @@ def read_table(
     `columns` maps standard names to the table's own. The other options are those of `runs`.
     """
     columns, allowances = dict(columns or {}), pooling.allowed(allow)
-    if unknown := set(ledger_options) - set(signature(ledger_table).parameters):
-        raise ExposureError(f"There is no option {min(unknown)}. Check its spelling.")
     options = {name: value for name, value in ledger_options.items() if value is not None}
+    if options and (unknown := set(options) - set(signature(_ledger_table()).parameters)):
+        raise ExposureError(f"There is no option {min(unknown)}. Check its spelling.")
     sheets = list(_sheets(source, [*need, *map(str, columns.values())], options))
     parts = [Rows(Values(sheet, columns, need), where) for sheet in sheets]
     filled = [part for part in parts if part.names]
@@ -83,6 +82,12 @@ def read_table(
     )
 
 
+def _ledger_table() -> Callable[..., Any]:
+    from .from_ledgers import ledger_table  # it loads the audit, which a table file does not need
+
+    return ledger_table
+
+
 def _sheets(source: Any, wanted: Sequence[str], options: dict[str, Any]) -> Iterator[Sheet]:
     is_list = isinstance(source, list | tuple | Iterator | Set)
     items = list(source) if is_list else [source]
@@ -99,7 +104,7 @@ def _sheets(source: Any, wanted: Sequence[str], options: dict[str, Any]) -> Iter
             _require_no_ledger_options(sheet, options)
         yield sheet
     if ledgers:
-        sheet = from_memory(ledger_table(ledgers, **options), "the ledgers")
+        sheet = from_memory(_ledger_table()(ledgers, **options), "the ledgers")
         sheet.places = [""] * len(sheet.places)
         sheet.origin = {"ledgers": [shown(path) for path in ledgers], **options}
         yield sheet
