@@ -52,11 +52,8 @@ def audit_opened(
     expect: Any = None,
 ) -> Audit:
     """Unless the identity is `passage`, this leaves the views `coverage` and `units` defined."""
-    decay, basis, until_step = (
-        choose_decay(preset, r_star),
-        ledger.scope.basis,
-        ledger.scope.until_step,
-    )
+    decay = choose_decay(preset, r_star)
+    basis, until_step = ledger.scope.basis, ledger.scope.until_step
     intent, gaps = run_intent(ledger, expect), find_gaps(ledger)
     counts = work(ledger)
     known = corpora(ledger)

@@ -36,6 +36,12 @@ def work(run: RunDatabase) -> dict[str, Any]:
     )
 
 
+def spent_tokens(counts: Mapping[str, Any]) -> int:
+    """All that cost compute, in the model or not."""
+    kinds = ("skipped", "rolled_back", "unstepped")
+    return int(counts["D_total"] + sum(counts[f"{kind}_tokens"] for kind in kinds))
+
+
 def support(
     run: RunDatabase, corpora: list[Summary], gap_tokens: int
 ) -> tuple[dict[str, Any], Coverage]:

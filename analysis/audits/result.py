@@ -15,6 +15,10 @@ Finding = dict[str, Any]
 Severity = Literal["error", "warning", "info"]
 
 
+def severity_of(share: float, error: float, warning: float) -> Severity:
+    return "error" if share >= error else "warning" if share >= warning else "info"
+
+
 def finding(code: str, severity: Severity, message: str, fix: str, **evidence: Any) -> Finding:
     return {"code": code, "severity": severity, "message": message, "fix": fix, **evidence}
 
@@ -70,6 +74,10 @@ class Audit:
     @property
     def failed(self) -> bool:
         return any(item["severity"] == "error" for item in self.findings)
+
+    @property
+    def has_gap(self) -> bool:
+        return any(item["code"] == "ledger_gap" for item in self.findings)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2, allow_nan=False)

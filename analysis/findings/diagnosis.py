@@ -10,6 +10,7 @@ from exposure.kernels import Array
 from exposure.ledger.intent import Intent
 
 from ..audits.corpora import Summary
+from ..audits.counts import spent_tokens
 from ..audits.coverage import Coverage
 from ..audits.database import RunDatabase
 from ..audits.result import Finding
@@ -68,8 +69,7 @@ def diagnose(
         seen = None if coverage is None or not len(coverage.pieces) else Seen(coverage, holdings)
         checks = _Checks(run, counts, intent, seen, *loaded, has_gaps=has_gaps)
         outcome = checks.fill(result)
-    spent = sum(counts[f"{kind}_tokens"] for kind in ("skipped", "rolled_back", "unstepped"))
-    result.findings += label_findings(run, counts["D_total"], counts["D_total"] + spent)
+    result.findings += label_findings(run, counts["D_total"], spent_tokens(counts))
     if coverage is not None and len(holdings.sources) > 1:
         result.findings += mixture_findings(run, holdings.sources, intent.mixture)
     result.findings += uneven_ranks(run)

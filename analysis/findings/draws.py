@@ -21,10 +21,10 @@ class Frame:
     knows_copies: bool  # otherwise a repeat may be a duplicate in the data
     total: int  # D_total
     spent: int  # with what is not in the model
-    rate: float = 1.0  # the share of all keys that is followed
-    sampled: bool = False  # tokens were scaled up to the run's
-    unread: float = 0.0  # the share of draws that were trained on and could not be identified
-    lost_tokens: int = 0  # drawn for updates that were skipped, or never made
+    rate: float  # the share of all keys that is followed
+    sampled: bool  # tokens were scaled up to the run's
+    unread: float  # the share of draws that were trained on and could not be identified
+    lost_tokens: int  # drawn for updates that were skipped, or never made
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..audits.database import RunDatabase
-from ..audits.result import Finding, Severity, finding
+from ..audits.result import Finding, finding, severity_of
 
 _ERROR, _WARNING = 0.05, 0.001  # of the examples
 _WHERE = """
@@ -33,12 +33,9 @@ def label_findings(run: RunDatabase, total: int, spent: int) -> Iterator[Finding
         )
     if sums["untargeted"]:
         share, tokens = sums["untargeted"] / sums["examples"], sums["untargeted_tokens"]
-        severity: Severity = (
-            "error" if share >= _ERROR else "warning" if share >= _WARNING else "info"
-        )
         yield finding(
             "no_loss_targets",
-            severity,
+            severity_of(share, _ERROR, _WARNING),
             f"{sums['untargeted']:,} of {sums['examples']:,} examples had no loss term, and taught "
             "the model nothing.",
             "Raise the length limit, cut the prompt and not the answer, or filter such examples.",

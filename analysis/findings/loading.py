@@ -5,7 +5,7 @@ recurs however the text is cut. Otherwise it is the hash of an example or a row.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from exposure.kernels import Array
 
+from ..audits.counts import spent_tokens
 from ..audits.database import RunDatabase
 from .draws import Draws, Frame
 
@@ -48,7 +49,6 @@ ORDER BY 2, 3, 4, 5, row_offset
 
 @dataclass(frozen=True)
 class Resume:
-    attempt: str
     step: int  # the checkpoint's
     is_fork: bool
     undone: Array  # the keys that the attempt before drew after the checkpoint
@@ -95,23 +95,21 @@ def _arrange(
     if not found["tokens"][kept].sum():
         return None
     live = {name: values[kept] for name, values in found.items()}
-    lost = counts["skipped_tokens"] + counts["unstepped_tokens"]
-    frame = Frame(
-        ranks=int(max(steps["ranks"].max(), live["rank"].max() + 1)),
-        batch_rows=int(live["row"].max()) + 1,
-        knows_copies=copies_of is not None,
-        total=counts["D_total"],
-        spent=counts["D_total"] + lost + counts["rolled_back_tokens"],
-        rate=rate,
-        lost_tokens=lost,
-    )
     # A draw stands for the tokens of its step that have no key of their own.
     in_step = np.searchsorted(steps["step"], live["step"])
     scale = steps["tokens"][in_step] / np.bincount(in_step, live["tokens"])[in_step].clip(1)
     scale *= counts["D_total"] / np.dot(scale, live["tokens"])
     unplaced = counts.get("unplaced_tokens", 0) / counts["D_total"]
-    frame = replace(
-        frame, sampled=bool((scale != 1).any()), unread=1 - kept.sum() / is_live.sum() + unplaced
+    frame = Frame(
+        ranks=int(max(steps["ranks"].max(), live["rank"].max() + 1)),
+        batch_rows=int(live["row"].max()) + 1,
+        knows_copies=copies_of is not None,
+        total=counts["D_total"],
+        spent=spent_tokens(counts),
+        rate=rate,
+        sampled=bool((scale != 1).any()),
+        unread=1 - kept.sum() / is_live.sum() + unplaced,
+        lost_tokens=counts["skipped_tokens"] + counts["unstepped_tokens"],
     )
     batches_before = np.cumsum(steps["batches"]) - steps["batches"]
     draws = Draws(
@@ -134,7 +132,7 @@ def _arrange(
 def _resumes(run: RunDatabase, undone: Array, undone_in: Array) -> list[Resume]:
     attempts = run.rows(
         """
-        SELECT attempt, start_step, lag(number) OVER by_age AS before,
+        SELECT start_step, lag(number) OVER by_age AS before,
                origin IS DISTINCT FROM lag(origin) OVER by_age AS is_fork
         FROM live_path JOIN (SELECT attempt, max(forked_from) AS origin FROM manifest GROUP BY ALL)
             USING (attempt)
@@ -143,8 +141,6 @@ def _resumes(run: RunDatabase, undone: Array, undone_in: Array) -> list[Resume]:
         """
     )
     return [
-        Resume(
-            row["attempt"], row["start_step"], row["is_fork"], undone[undone_in == row["before"]]
-        )
+        Resume(row["start_step"], row["is_fork"], undone[undone_in == row["before"]])
         for row in attempts[1:]
     ]

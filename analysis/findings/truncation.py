@@ -4,7 +4,7 @@ import numpy as np
 
 from exposure.kernels import Array
 
-from ..audits.result import Finding, Severity, finding
+from ..audits.result import Finding, finding, severity_of
 from .draws import Draws
 from .seen import Seen
 
@@ -28,14 +28,13 @@ def truncation(seen: Seen, cut: Array, draws: Draws) -> Finding:
     assert seen.lengths is not None
     lost = int(seen.missing[cut].sum())
     share = lost / int(seen.lengths.sum())
-    severity: Severity = "error" if share >= _ERROR else "warning" if share >= _WARNING else "info"
     limit = int(np.median(seen.units("unique_tokens")[cut]))
     heads, tails, _ = (side[cut].all() for side in seen.cuts)
     end = "first" if heads else "last" if tails else "outer"
     by_source = zip(seen.holdings.sources, seen.by_source(seen.missing * cut).tolist(), strict=True)
     return finding(
         "truncation",
-        severity,
+        severity_of(share, _ERROR, _WARNING),
         f"{cut.sum():,} of {len(cut):,} documents were cut to their {end} {limit:,} tokens or so, "
         f"which loses {share:.1%} of the text that was drawn.",
         "Raise the length limit, or split long documents over several rows: in TRL, with another "

@@ -9,7 +9,6 @@ from .wording import (
     bounds,
     counted,
     declared,
-    has_gap,
     noun,
     percent,
     repeats_began,
@@ -88,7 +87,7 @@ def multiplicity_bands(audit: Audit, most: int) -> list[Band]:
 
 def leading_figures(audit: Audit) -> Iterator[Row]:
     """The four that a page opens with."""
-    steps = f"{'at least, ' * has_gap(audit)}in {counted(audit.steps, 'step')}"
+    steps = f"{'at least, ' * audit.has_gap}in {counted(audit.steps, 'step')}"
     yield f"Total {work_noun(audit)}", f"{audit.D_total:,}", steps
     low, high = audit.D_unique_low, audit.D_unique_high
     limits = "" if low is None or not high else "exact" if low == high else bounds(low, high)

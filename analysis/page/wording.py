@@ -53,10 +53,6 @@ def noun(audit: Audit) -> str:
     return "loss targets" if audit.basis == "loss" else work_noun(audit)
 
 
-def has_gap(audit: Audit) -> bool:
-    return any(item["code"] == "ledger_gap" for item in audit.findings)
-
-
 def wasted_tokens(audit: Audit) -> dict[str, int]:
     return {
         "skipped": audit.skipped_tokens,
@@ -72,7 +68,7 @@ def subject(audit: Audit) -> str:
 def headline(audit: Audit) -> str:
     if not audit.steps:
         return "empty, no update was recorded"
-    total = f"{'at least ' if has_gap(audit) else ''}{audit.D_total:,} {work_noun(audit)}"
+    total = f"{'at least ' if audit.has_gap else ''}{audit.D_total:,} {work_noun(audit)}"
     low, high = audit.D_unique_low or 0, audit.D_unique_high or 0
     unique = f"unique {noun(audit)}"
     if audit.identity == "passage" and audit.passages:

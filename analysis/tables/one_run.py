@@ -117,13 +117,13 @@ def _eval_name(ledger: RunDatabase, given: str | None, is_needed: bool) -> str |
 
 def _counts(audit: Audit) -> Row:
     """D_unique is D_total / epochs, so that tokens with no identity do not pass for repeats."""
-    total, has_gap = audit.D_total, any(f["code"] == "ledger_gap" for f in audit.findings)
+    total = audit.D_total
 
     def scaled(count: int | None) -> float | None:
         if count is None:
             return None
         value = count * total / audit.D_attributed if audit.epochs else count
-        return float(value if has_gap else min(value, total))
+        return float(value if audit.has_gap else min(value, total))
 
     is_known = audit.epochs or audit.identity == "passage"
     has_units = total and audit.identity != "passage"
